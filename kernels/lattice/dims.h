@@ -1,0 +1,56 @@
+// Lattice extents and coordinates, always in the order X, Y, Z, T.
+#pragma once
+
+#include <absl/status/status.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+
+#include <array>
+#include <cstdint>
+#include <string>
+
+namespace quarkd {
+
+using Dims = std::array<int, 4>;
+using Coordinate = std::array<int, 4>;
+
+inline constexpr std::array<const char*, 4> kAxisNames = {"X", "Y", "Z", "T"};
+inline constexpr int kMaxExtent = 4096;
+// Per rank. Positions inside one column are 32-bit; byte offsets are 64-bit.
+inline constexpr int64_t kMaxSites = int64_t{1} << 26;
+
+inline int64_t Volume(const Dims& dims) { return int64_t{dims[0]} * dims[1] * dims[2] * dims[3]; }
+
+// Natural order: x runs fastest and t slowest.
+inline int64_t NaturalIndex(const Dims& dims, const Coordinate& x) {
+  return x[0] + dims[0] * (x[1] + dims[1] * (x[2] + int64_t{dims[2]} * x[3]));
+}
+
+inline Coordinate NaturalCoordinate(const Dims& dims, int64_t index) {
+  Coordinate x{};
+  for (int mu = 0; mu < 4; ++mu) {
+    x[mu] = static_cast<int>(index % dims[mu]);
+    index /= dims[mu];
+  }
+  return x;
+}
+
+inline std::string ToString(const Dims& dims) { return absl::StrJoin(dims, ","); }
+
+// Extents must be even and within the limits above. The error names the axis.
+inline absl::Status ValidateDims(const Dims& dims) {
+  for (int mu = 0; mu < 4; ++mu) {
+    if (dims[mu] < 2 || dims[mu] > kMaxExtent || dims[mu] % 2 != 0) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("the ", kAxisNames[mu], " extent is ", dims[mu],
+                       "; it must be even and between 2 and ", kMaxExtent));
+    }
+  }
+  if (Volume(dims) > kMaxSites) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the lattice ", ToString(dims), " has ", Volume(dims), " sites; the limit is ", kMaxSites));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace quarkd

@@ -1,0 +1,89 @@
+// What every operation needs: a backend (with its stream and memory pool) and a communicator.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "kernels/runtime/backend.h"
+#include "kernels/runtime/communicator.h"
+
+namespace quarkd {
+
+// An array in backend memory. Copies share it.
+template <class T>
+class DeviceArray {
+ public:
+  DeviceArray() = default;
+  DeviceArray(std::shared_ptr<std::byte> storage, size_t size)
+      : storage_(std::move(storage)), size_(size) {}
+
+  T* data() const { return reinterpret_cast<T*>(storage_.get()); }
+  size_t size() const { return size_; }
+
+ private:
+  std::shared_ptr<std::byte> storage_;
+  size_t size_ = 0;
+};
+
+// A host table that the next launch can read.
+template <class T>
+class Staged {
+ public:
+  Staged(Backend& backend, std::span<const T> table)
+      : storage_(backend.Stage(table.data(), table.size_bytes())) {}
+  const T* data() const { return reinterpret_cast<const T*>(storage_.get()); }
+
+ private:
+  std::shared_ptr<const std::byte> storage_;
+};
+
+class Context {
+ public:
+  explicit Context(std::shared_ptr<Backend> backend,
+                   std::shared_ptr<Communicator> communicator = std::make_shared<SingleRank>())
+      : backend_(std::move(backend)), communicator_(std::move(communicator)) {}
+
+  Backend& backend() const { return *backend_; }
+  Communicator& communicator() const { return *communicator_; }
+
+  template <class T>
+  DeviceArray<T> Allocate(size_t size) const {
+    return {backend_->Allocate(size * sizeof(T)), size};
+  }
+
+  template <class T>
+  DeviceArray<T> Upload(std::span<const T> host) const {
+    DeviceArray<T> array = Allocate<T>(host.size());
+    backend_->Upload(array.data(), host.data(), host.size_bytes());
+    return array;
+  }
+  template <class T>
+  DeviceArray<T> Upload(const std::vector<T>& host) const {
+    return Upload(std::span<const T>(host));
+  }
+
+  template <class T>
+  Staged<T> Stage(const std::vector<T>& table) const {
+    return {*backend_, table};
+  }
+
+  // Long work asks `check` between steps, and stops with the first error that it returns.
+  void SetInterrupt(std::function<absl::Status()> check) { interrupt_ = std::move(check); }
+
+  // Waits for the backend. An error (no memory, a device fault, an interrupt) stays until
+  // backend().ClearFailure(); whatever was being computed must then be dropped.
+  absl::Status Wait() const {
+    if (interrupt_) backend_->Fail(interrupt_());
+    return backend_->Wait();
+  }
+
+ private:
+  std::shared_ptr<Backend> backend_;
+  std::shared_ptr<Communicator> communicator_;
+  std::function<absl::Status()> interrupt_;
+};
+
+}  // namespace quarkd

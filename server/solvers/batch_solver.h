@@ -1,0 +1,81 @@
+// Solves M x = b for a changing set of independent columns: admit, advance, retire.
+//
+// Iterations run in single precision on the even-odd system. Reliable updates recompute the
+// residual of the full M in double, and only that residual ends a solve.
+#pragma once
+
+#include <complex>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <variant>
+#include <vector>
+
+#include "server/solvers/dirac_system.h"
+#include "server/solvers/multigrid_setup.h"
+
+namespace quarkd {
+
+// kMultigrid is flexible GCR with a K-cycle as its preconditioner. kCg uses the normal equations.
+enum class Method { kCg, kBiCgStab, kGcr, kMultigrid };
+
+struct PointSource {
+  Coordinate site = {};
+  int spin = 0;
+  int colour = 0;
+};
+// (T,Z,Y,X,spin,colour). Read during Admit only.
+using ArraySource = std::span<const std::complex<double>>;
+using Source = std::variant<PointSource, ArraySource>;
+
+struct StoppingRule {
+  double tolerance = 1e-10;  // On |b - M x| / |b|.
+  int max_iterations = 0;    // 0 takes a cap that suits the method.
+};
+
+using ColumnId = uint64_t;
+
+struct ColumnProgress {
+  ColumnId id = 0;
+  int iterations = 0;
+  double residual = 1;  // An estimate.
+};
+
+struct ColumnResult {
+  ColumnId id = 0;
+  // ABORTED, with the cause and the residual reached, if the tolerance was not met.
+  absl::Status status;
+  int iterations = 0;
+  double residual = 0;  // The true one.
+  // (T,Z,Y,X,spin,colour). Empty unless the status is OK.
+  std::vector<std::complex<double>> solution;
+};
+
+class BatchSolver {
+ public:
+  // `setup` is for kMultigrid, and null otherwise. `context` must outlive the solver.
+  BatchSolver(Context& context, std::shared_ptr<const DiracSystem> system, Method method,
+              std::shared_ptr<const MultigridSetup> setup = nullptr);
+  ~BatchSolver();
+
+  // The most backend memory that one column needs, temporaries included. `plan` is for kMultigrid.
+  static size_t BytesPerColumn(const Dims& dims, Method method, const MultigridOptions& plan = {});
+
+  // Adds a column, between any two calls of Advance. A failure (a bad source or rule, no memory)
+  // concerns that column alone.
+  absl::StatusOr<ColumnId> Admit(const Source& source, const StoppingRule& rule);
+  // Takes one iteration on every column, and returns those that have finished. After an error
+  // every column is gone, and the solver and its backend are ready for new ones.
+  absl::StatusOr<std::vector<ColumnResult>> Advance();
+  // Drops a column and frees its memory.
+  void Cancel(ColumnId id);
+
+  size_t size() const;
+  std::vector<ColumnProgress> Progress() const;
+
+ private:
+  class Implementation;
+  std::unique_ptr<Implementation> implementation_;
+};
+
+}  // namespace quarkd

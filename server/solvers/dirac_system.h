@@ -1,0 +1,33 @@
+// A Dirac operator ready to be solved: its double-precision form, which defines the residual, and
+// the single-precision form that iterations use. Immutable.
+#pragma once
+
+#include <memory>
+
+#include "kernels/dirac/wilson_parameters.h"
+#include "kernels/gauge/gauge_field.h"
+
+namespace quarkd {
+
+class Stencil;
+
+class DiracSystem {
+ public:
+  // Fails if the parameters are invalid or the site-diagonal term is singular.
+  static absl::StatusOr<std::shared_ptr<const DiracSystem>> Build(
+      Context& context, const GaugeField& gauge, const WilsonParameters& parameters);
+  // The most backend memory that Build needs.
+  static size_t BytesNeeded(const Dims& dims, const WilsonParameters& parameters);
+
+  const Dims& dims() const;
+  const Lattice& lattice() const { return *lattice_; }
+  const std::shared_ptr<const Stencil>& exact() const { return exact_; }
+  const std::shared_ptr<const Stencil>& sloppy() const { return sloppy_; }
+
+ private:
+  std::shared_ptr<const Lattice> lattice_;
+  std::shared_ptr<const Stencil> exact_;
+  std::shared_ptr<const Stencil> sloppy_;
+};
+
+}  // namespace quarkd
