@@ -16,7 +16,7 @@ enum class GaugeFileFormat { kIldg, kNersc };
 struct GaugeWriteOptions {
   GaugeFileFormat format = GaugeFileFormat::kIldg;
   int precision = 64;  // 32 or 64. A 64-bit file reads back to the same digest.
-  // Free text for the header, such as how the field was made. At most 1,024 bytes; whatever is not
+  // Free text for the header, such as how the field was made. At most 256 bytes; whatever is not
   // printable ASCII becomes a space.
   std::string description;
 };

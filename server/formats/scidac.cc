@@ -1,0 +1,222 @@
+// ILDG and SciDAC files. Real ones hold malformed XML, so tags are searched for, not parsed.
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
+
+#include "kernels/runtime/status.h"
+#include "server/formats/checksums.h"
+#include "server/formats/file_formats.h"
+#include "server/formats/lime.h"
+
+namespace quarkd::formats {
+namespace {
+
+constexpr const char* kFileRecord = "scidac-private-file-xml";
+constexpr const char* kFormatRecord = "ildg-format";
+constexpr const char* kIldgDataRecord = "ildg-binary-data";
+constexpr const char* kScidacDataRecord = "scidac-binary-data";
+constexpr const char* kChecksumRecord = "scidac-checksum";
+constexpr std::array<const char*, 4> kExtentTags = {"lx", "ly", "lz", "lt"};
+// What is read of each describing record, so that a long one cannot make the search slow.
+constexpr size_t kMaxTextBytes = 1 << 16;
+
+using Text = std::optional<absl::string_view>;
+
+// The trimmed text from the end of `opening` to the next `closing`.
+Text After(Text text, absl::string_view opening, char closing) {
+  const size_t start = text ? text->find(opening) : absl::string_view::npos;
+  if (start == absl::string_view::npos) return std::nullopt;
+  const absl::string_view rest = text->substr(start + opening.size());
+  return absl::StripAsciiWhitespace(rest.substr(0, rest.find(closing)));
+}
+
+Text Tag(Text xml, absl::string_view name) { return After(xml, absl::StrCat("<", name, ">"), '<'); }
+
+// A binary record, and the records that describe it.
+struct FieldRecords {
+  LimeRecord data;
+  Text file;
+  Text format;
+  Text xlf_info;
+  Text checksum;
+};
+
+// Descriptions come before their data and the checksum after it. With one field, any order will do.
+std::vector<FieldRecords> GroupFields(const std::vector<LimeRecord>& records) {
+  std::vector<FieldRecords> fields;
+  FieldRecords next;
+  for (const LimeRecord& record : records) {
+    const absl::string_view text = AsText(record.payload).substr(0, kMaxTextBytes);
+    if (record.type == kIldgDataRecord || record.type == kScidacDataRecord) {
+      next.data = record;
+      fields.push_back(next);
+      next = {.file = next.file};
+    } else if (record.type == kFileRecord) {
+      next.file = text;
+    } else if (record.type == kFormatRecord) {
+      next.format = text;
+    } else if (record.type == "xlf-info") {
+      next.xlf_info = text;
+    } else if (record.type == kChecksumRecord) {
+      (fields.empty() ? next : fields.back()).checksum = text;
+    }
+  }
+  if (fields.size() == 1) {
+    for (const auto member :
+         {&FieldRecords::file, &FieldRecords::format, &FieldRecords::xlf_info}) {
+      if (!(fields[0].*member)) fields[0].*member = next.*member;
+    }
+  }
+  return fields;
+}
+
+absl::StatusOr<Dims> ParseExtents(const std::vector<absl::string_view>& extents) {
+  if (extents.size() != 4) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the SciDAC file has ", extents.size(), " dimensions, not 4"));
+  }
+  Dims dims{};
+  for (int mu = 0; mu < 4; ++mu) {
+    QUARKD_ASSIGN_OR_RETURN(dims[mu], ParseExtent(extents[mu], mu));
+  }
+  return dims;
+}
+
+absl::StatusOr<Dims> FindDims(const FieldRecords& field, const std::optional<Dims>& given) {
+  std::optional<Dims> stated;
+  if (const Text list = Tag(field.file, "dims")) {
+    QUARKD_ASSIGN_OR_RETURN(
+        stated, ParseExtents(absl::StrSplit(*list, absl::ByAnyChar(" \t\r\n"), absl::SkipEmpty())));
+  }
+  if (Tag(field.format, kExtentTags[0])) {
+    std::vector<absl::string_view> extents(4);
+    for (int mu = 0; mu < 4; ++mu) extents[mu] = Tag(field.format, kExtentTags[mu]).value_or("");
+    QUARKD_ASSIGN_OR_RETURN(const Dims dims, ParseExtents(extents));
+    if (stated && *stated != dims) {
+      return absl::DataLossError(absl::StrCat("the file states two different dimensions: ",
+                                              ToString(*stated), " and ", ToString(dims)));
+    }
+    return dims;
+  }
+  if (stated) return *stated;
+  if (given) return *given;
+  return absl::InvalidArgumentError(
+      "the file does not state its dimensions; give them as dims X,Y,Z,T");
+}
+
+StoredChecksum ParseChecksum(absl::string_view xml, Bytes data, size_t bytes_per_site) {
+  const std::optional<uint32_t> a = ParseHexWord(Tag(xml, "suma").value_or(""));
+  const std::optional<uint32_t> b = ParseHexWord(Tag(xml, "sumb").value_or(""));
+  return {a && b ? ToHex(RotatedSums{*a, *b}) : StoredChecksum::kUnreadable,
+          [=] { return ToHex(ScidacChecksum(data, bytes_per_site)); }};
+}
+
+absl::StatusOr<StoredGauge> ParseField(const FieldRecords& field,
+                                       const std::optional<Dims>& given) {
+  StoredGauge stored{.format = field.data.type == kIldgDataRecord ? "ILDG" : "SciDAC",
+                     .data = field.data.payload};
+  if (Tag(field.format, "field").value_or("su3gauge") != "su3gauge") {
+    return absl::InvalidArgumentError("the ILDG file's field is not su3gauge");
+  }
+  QUARKD_ASSIGN_OR_RETURN(stored.dims, FindDims(field, given));
+  QUARKD_RETURN_IF_ERROR(ValidateDims(stored.dims));
+  if (Tag(field.format, "rows") == "2") stored.encoding.rows = 2;
+
+  // Datatype names and counts vary from writer to writer; the length of the payload does not.
+  const size_t double_bytes = Volume(stored.dims) * stored.encoding.BytesPerSite();
+  if (stored.data.size() == double_bytes / 2) {
+    stored.encoding.precision = 32;
+  } else if (stored.data.size() != double_bytes) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the ", stored.format, " data are not a gauge field with the dimensions ",
+                     ToString(stored.dims), ", which takes ", double_bytes / 2, " or ",
+                     double_bytes, " bytes: the record has ", stored.data.size()));
+  }
+  if (field.checksum) {
+    stored.checksum = ParseChecksum(*field.checksum, stored.data, stored.encoding.BytesPerSite());
+  }
+  if (const Text plaquette = After(field.xlf_info, "plaquette =", '\n')) {
+    stored.averages.plaquette = ParseAverage(*plaquette);
+  }
+  return stored;
+}
+
+template <typename... Content>
+std::string Element(absl::string_view name, const Content&... content) {
+  return absl::StrCat("<", name, ">", content..., "</", name, ">");
+}
+
+void AppendXml(absl::string_view type, absl::string_view root, LimeFlag flag, std::string& file) {
+  AppendLimeText(type, absl::StrCat(R"(<?xml version="1.0" encoding="UTF-8"?>)", root), flag, file);
+}
+
+}  // namespace
+
+absl::StatusOr<StoredGauge> ParseScidac(Bytes file, const std::optional<Dims>& given) {
+  QUARKD_ASSIGN_OR_RETURN(const std::vector<LimeRecord> records, ReadLimeRecords(file));
+  const std::vector<FieldRecords> fields = GroupFields(records);
+  if (fields.empty()) {
+    return absl::InvalidArgumentError(
+        "the LIME file has no ILDG or SciDAC binary record: it is truncated, or not a gauge file");
+  }
+  if (Tag(fields[0].file, "volfmt").value_or("0") != "0") {
+    return absl::InvalidArgumentError(
+        "the SciDAC file is one part of a multi-file set (volfmt is not 0); join the parts first");
+  }
+  absl::Status first_error;
+  for (size_t i = 0; i < fields.size(); ++i) {
+    absl::StatusOr<StoredGauge> stored = ParseField(fields[i], given);
+    if (!stored.ok()) {
+      first_error.Update(stored.status());
+      continue;
+    }
+    if (fields.size() > 1) {
+      stored->notes.push_back(absl::StrCat("The file holds ", fields.size(), " fields. Number ",
+                                           i + 1, ", the first gauge field, was read."));
+    }
+    return stored;
+  }
+  return first_error;
+}
+
+absl::StatusOr<std::string> WriteIldg(const GaugeToWrite& gauge) {
+  const LinkEncoding encoding{.precision = gauge.precision};
+  const char* letter = gauge.precision == 32 ? "F" : "D";
+  const std::string description =
+      absl::StrReplaceAll(gauge.description, {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}});
+  std::string extents;
+  for (int mu = 0; mu < 4; ++mu) extents += Element(kExtentTags[mu], gauge.dims[mu]);
+
+  std::string file;
+  AppendXml(kFileRecord,
+            Element("scidacFile", Element("version", "1.1"), Element("spacetime", 4),
+                    Element("dims", absl::StrJoin(gauge.dims, " "), " "), Element("volfmt", 0)),
+            LimeFlag::kBeginsMessage, file);
+  AppendXml("scidac-file-xml", Element("info", description), LimeFlag::kEndsMessage, file);
+  AppendXml("scidac-private-record-xml",
+            Element("scidacRecord", Element("version", "1.1"),
+                    Element("date", "Thu Jan  1 00:00:00 1970 UTC"), Element("recordtype", 0),
+                    Element("datatype", "QDP_", letter, "3_ColorMatrix"),
+                    Element("precision", letter), Element("colors", 3), Element("spins", 1),
+                    Element("typesize", encoding.BytesPerLink()), Element("datacount", 4)),
+            LimeFlag::kBeginsMessage, file);
+  AppendXml("scidac-record-xml", Element("info", description), LimeFlag::kNone, file);
+  AppendXml(kFormatRecord,
+            absl::StrCat(R"(<ildgFormat xmlns="http://www.lqcd.org/ildg">)",
+                         Element("version", "1.0"), Element("field", "su3gauge"),
+                         Element("precision", gauge.precision), extents, "</ildgFormat>"),
+            LimeFlag::kNone, file);
+  // Some readers insist on a logical file name.
+  AppendLimeText("ildg-data-lfn", "lfn://unregistered", LimeFlag::kNone, file);
+  AppendLimeHeader(kIldgDataRecord, Volume(gauge.dims) * encoding.BytesPerSite(), LimeFlag::kNone,
+                   file);
+  QUARKD_ASSIGN_OR_RETURN(const Bytes data, AppendLinks(gauge.links, gauge.precision, file));
+  const RotatedSums sums = ScidacChecksum(data, encoding.BytesPerSite());
+  AppendXml(kChecksumRecord,
+            Element("scidacChecksum", Element("version", "1.0"), Element("suma", ToHex(sums.mod29)),
+                    Element("sumb", ToHex(sums.mod31))),
+            LimeFlag::kEndsMessage, file);
+  return file;
+}
+
+}  // namespace quarkd::formats
