@@ -1,0 +1,227 @@
+#include "server/engine/job.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "kernels/runtime/status.h"
+
+namespace quarkd {
+namespace {
+
+// A streaming job starts no column while this many solutions await its reader.
+constexpr size_t kMostUnreadSolutions = 24;
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Job>> Job::Create(uint64_t id, const SolveRequest& request,
+                                                 SolvePlan plan, HostMemory& memory,
+                                                 std::shared_ptr<JobBoard> board) {
+  std::shared_ptr<Job> job(new Job);
+  const size_t solutions = request.delivery == Delivery::kHold ? request.sources.size() : 1;
+  QUARKD_ASSIGN_OR_RETURN(
+      job->reservation_,
+      memory.Reserve(solutions * HostFieldBytes(plan.dims),
+                     solutions == 1 ? "a solution" : absl::StrCat(solutions, " held solutions")));
+  job->id_ = id;
+  job->columns_ = static_cast<int>(request.sources.size());
+  job->plan_ = std::move(plan);
+  job->delivery_ = request.delivery;
+  job->states_.resize(request.sources.size());
+  job->summary_.accepted = job->stage_began_ = Clock::now();
+  if (request.timeout_seconds > 0) {
+    job->deadline_ = job->summary_.accepted + FromSeconds(request.timeout_seconds);
+  }
+  job->board_ = std::move(board);
+  ++job->board_->active_jobs;
+  return job;
+}
+
+void Job::Stop(const absl::Status& reason) {
+  const std::lock_guard lock(mutex_);
+  if (ended_) return;
+  summary_.status = reason;
+  End();
+}
+
+bool Job::HasEnded() {
+  const std::lock_guard lock(mutex_);
+  CheckDeadline();
+  return ended_;
+}
+
+template <class Predicate>
+void Job::WaitUntil(std::unique_lock<std::mutex>& lock, Clock::duration timeout, Predicate ready) {
+  changed_.wait_until(lock, std::min(Clock::now() + timeout, deadline_),
+                      [&] { return ended_ || ready(); });
+  CheckDeadline();
+}
+
+JobUpdate Job::Wait(size_t columns_seen, Clock::duration timeout) {
+  std::unique_lock lock(mutex_);
+  WaitUntil(lock, timeout, [&] { return reports_.size() > columns_seen; });
+  JobUpdate update{progress_};
+  if (columns_seen < reports_.size()) {
+    update.columns.assign(reports_.begin() + columns_seen, reports_.end());
+  }
+  if (ended_) update.summary = summary_;
+  return update;
+}
+
+absl::StatusOr<std::shared_ptr<const Solution>> Job::WaitForSolution(int column,
+                                                                     Clock::duration timeout) {
+  if (column < 0 || column >= columns_) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("there is no column ", column, "; the job has columns 0 to ", columns_ - 1));
+  }
+  if (delivery_ == Delivery::kDiscard) {
+    return absl::FailedPreconditionError("the job was asked to discard its solutions");
+  }
+  std::unique_lock lock(mutex_);
+  const ColumnState& state = states_[column];
+  WaitUntil(lock, timeout, [&] { return state.outcome.has_value(); });
+  if (state.outcome) {
+    QUARKD_RETURN_IF_ERROR(*state.outcome);
+    if (!state.solution) return absl::FailedPreconditionError("the solution was already read");
+  } else if (ended_) {
+    return summary_.status;
+  }
+  return state.solution;
+}
+
+void Job::DropSolution(int column) {
+  std::unique_lock lock(mutex_);
+  // Freed after the lock is given up, so that the worker does not wait for that.
+  const std::shared_ptr<const Solution> solution = std::move(states_[column].solution);
+  if (!solution) return;
+  --held_;
+  ReturnSpareMemory();
+  lock.unlock();
+  board_->worker.Ring();
+}
+
+void Job::EnterStage(JobStage stage, const std::string& detail, double fraction) {
+  const std::lock_guard lock(mutex_);
+  if (ended_) return;
+  SwitchStage(stage);
+  progress_.detail = detail;
+  progress_.fraction = fraction;
+}
+
+void Job::NoteBuilt(JobStage stage) {
+  const std::lock_guard lock(mutex_);
+  if (!ended_) summary_.built[stage] = true;
+}
+
+void Job::NoteBatch(uint64_t batch_id, uint64_t setup_id, int width, std::span<Job* const> jobs) {
+  const std::lock_guard lock(mutex_);
+  if (ended_) return;
+  if (summary_.batch_id == 0) {
+    summary_.batch_id = batch_id;
+    summary_.setup_id = setup_id;
+  }
+  summary_.widest_batch = std::max(summary_.widest_batch, width);
+  for (const Job* job : jobs) {
+    if (job != this) companions_.insert(job->id());
+  }
+  summary_.shared_with_jobs = static_cast<int>(companions_.size());
+}
+
+void Job::NoteIteration(double running, int iterations, double residual) {
+  const std::lock_guard lock(mutex_);
+  if (ended_) return;
+  progress_.fraction = std::max(progress_.fraction, (progress_.columns_done + running) / columns_);
+  progress_.iterations = iterations;
+  progress_.residual = residual;
+}
+
+// Beyond its first solution a job must leave as much of the budget free as it takes, so that
+// readers who have stopped cannot fill the budget between them.
+bool Job::CanStartColumn() const {
+  const std::lock_guard lock(mutex_);
+  if (ended_ || (delivery_ == Delivery::kStream && held_ >= kMostUnreadSolutions)) return false;
+  const size_t bytes = BytesWithAnotherColumn();
+  return reservation_.CanGrowTo(bytes, /*spare=*/bytes);
+}
+
+bool Job::StartColumn() {
+  if (!CanStartColumn()) return false;
+  const std::lock_guard lock(mutex_);
+  if (ended_ || !reservation_.GrowTo(BytesWithAnotherColumn(), /*spare=*/0)) return false;
+  ++running_;
+  SwitchStage(JobStage::kSolve);
+  return true;
+}
+
+void Job::PostponeColumn() {
+  const std::lock_guard lock(mutex_);
+  --running_;
+  ReturnSpareMemory();
+}
+
+void Job::FinishColumn(ColumnReport report, Solution solution) {
+  const std::lock_guard lock(mutex_);
+  --running_;
+  if (ended_) return;
+  ColumnState& state = states_[report.column];
+  state.outcome = report.status;
+  if (!report.status.ok()) {
+    summary_.status.Update(
+        absl::Status(report.status.code(),
+                     absl::StrCat("column ", report.column, ": ", report.status.message())));
+  } else if (delivery_ != Delivery::kDiscard) {
+    state.solution = std::make_shared<const Solution>(std::move(solution));
+    ++held_;
+  }
+  reports_.push_back(std::move(report));
+  if (++progress_.columns_done == columns_) {
+    End();
+  } else {
+    ReturnSpareMemory();
+    changed_.notify_all();
+  }
+}
+
+void Job::CheckDeadline() {
+  if (ended_ || Clock::now() < deadline_) return;
+  summary_.status = absl::DeadlineExceededError(
+      absl::StrCat("the job's timeout of ", ToSeconds(deadline_ - summary_.accepted),
+                   " seconds passed with ", reports_.size(), " of ", columns_, " columns done"));
+  End();
+}
+
+void Job::SwitchStage(JobStage stage) {
+  if (stage == progress_.stage) return;
+  const Clock::time_point now = Clock::now();
+  summary_.seconds[progress_.stage] += ToSeconds(now - std::exchange(stage_began_, now));
+  progress_.stage = stage;
+  progress_.detail.clear();
+  progress_.fraction = stage == JobStage::kDone ? 1 : 0;
+}
+
+void Job::End() {
+  ended_ = true;
+  SwitchStage(JobStage::kDone);
+  summary_.ended = stage_began_;
+  companions_.clear();
+  ReturnSpareMemory();
+  --board_->active_jobs;
+  changed_.notify_all();
+  board_->worker.Ring();
+}
+
+size_t Job::BytesWithAnotherColumn() const {
+  return (held_ + running_ + 1) * HostFieldBytes(plan_.dims);
+}
+
+void Job::ReturnSpareMemory() {
+  size_t solutions = held_;
+  if (!ended_) {
+    solutions = delivery_ == Delivery::kHold ? held_ + columns_ - reports_.size()
+                                             : std::max<size_t>(1, held_ + running_);
+  }
+  reservation_.ShrinkTo(solutions * HostFieldBytes(plan_.dims));
+}
+
+}  // namespace quarkd

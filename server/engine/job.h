@@ -1,0 +1,166 @@
+// The meeting point of the worker, which solves a job's columns, and the clients that read them.
+//
+// A job reserves host memory for a solution before its column starts, so a finished column always
+// leaves the backend at once. A job whose reader lags is simply given no more columns.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <complex>
+#include <condition_variable>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "server/engine/clock.h"
+#include "server/engine/doorbell.h"
+#include "server/engine/host_memory.h"
+#include "server/engine/solve_plan.h"
+
+namespace quarkd {
+
+// (T,Z,Y,X,spin,colour).
+using Solution = std::vector<std::complex<double>>;
+
+enum class JobStage { kQueue, kGauge, kOperator, kSetup, kSolve, kDone };
+
+template <class T>
+class PerStage {
+ public:
+  T& operator[](JobStage stage) { return values_[static_cast<size_t>(stage)]; }
+  const T& operator[](JobStage stage) const { return values_[static_cast<size_t>(stage)]; }
+
+ private:
+  std::array<T, static_cast<size_t>(JobStage::kDone) + 1> values_{};
+};
+
+struct JobProgress {
+  JobStage stage = JobStage::kQueue;
+  std::string detail;
+  double fraction = 0;  // Of the stage.
+  int columns_done = 0;
+  int iterations = 0;  // These two are the largest among the running columns.
+  double residual = 1;
+
+  bool operator==(const JobProgress&) const = default;
+};
+
+struct ColumnReport {
+  int column = 0;
+  absl::Status status;
+  Method method = Method::kCg;
+  int iterations = 0;
+  double residual = 0;
+  std::vector<double> pion;
+};
+
+struct JobSummary {
+  absl::Status status;  // Why the job was stopped, or else its first failed column's.
+  PerStage<double> seconds;
+  PerStage<bool> built;  // Whether the gauge field, operator or setup was built for this job.
+  Clock::time_point accepted;
+  Clock::time_point ended;
+  uint64_t setup_id = 0;
+  uint64_t batch_id = 0;
+  int widest_batch = 0;
+  int shared_with_jobs = 0;
+};
+
+struct JobUpdate {
+  JobProgress progress;
+  std::vector<ColumnReport> columns;  // In the order they finished.
+  std::optional<JobSummary> summary;  // Once the job has ended.
+};
+
+// What jobs share with their scheduler, which they may outlive.
+struct JobBoard {
+  Doorbell worker;
+  std::atomic<uint64_t> active_jobs = 0;
+};
+
+// Thread-safe.
+class Job {
+ public:
+  // Reserves room for all the solutions that will be held, or else for one. Later jobs must be
+  // given larger ids.
+  static absl::StatusOr<std::shared_ptr<Job>> Create(uint64_t id, const SolveRequest& request,
+                                                     SolvePlan plan, HostMemory& memory,
+                                                     std::shared_ptr<JobBoard> board);
+
+  uint64_t id() const { return id_; }
+  int columns() const { return columns_; }
+  const SolvePlan& plan() const { return plan_; }
+
+  // Ends the job with `reason`, unless it has ended. Finished columns are kept.
+  void Stop(const absl::Status& reason);
+  // Also stops the job if its deadline has passed.
+  bool HasEnded();
+
+  // For readers.
+
+  // Waits until more than `columns_seen` columns have finished, the job ends or time runs out.
+  JobUpdate Wait(size_t columns_seen, Clock::duration timeout);
+  // Waits for a column's solution or error. Null if time runs out.
+  absl::StatusOr<std::shared_ptr<const Solution>> WaitForSolution(int column,
+                                                                  Clock::duration timeout);
+  void DropSolution(int column);
+
+  // For the worker. These do nothing once the job has ended.
+
+  void EnterStage(JobStage stage, const std::string& detail = "", double fraction = 0);
+  void NoteBuilt(JobStage stage);
+  // `jobs` have `width` columns running in a batch, and this job is among them.
+  void NoteBatch(uint64_t batch_id, uint64_t setup_id, int width, std::span<Job* const> jobs);
+  // `running` is how many columns' worth of work the running columns have done.
+  void NoteIteration(double running, int iterations, double residual);
+
+  bool CanStartColumn() const;
+  // Reserves room for a solution. One of the two calls below must follow if this succeeds.
+  bool StartColumn();
+  void PostponeColumn();
+  void FinishColumn(ColumnReport report, Solution solution);
+
+ private:
+  struct ColumnState {
+    std::optional<absl::Status> outcome;
+    std::shared_ptr<const Solution> solution;
+  };
+
+  Job() = default;
+
+  // These need `mutex_`.
+  template <class Predicate>
+  void WaitUntil(std::unique_lock<std::mutex>& lock, Clock::duration timeout, Predicate ready);
+  void CheckDeadline();
+  void SwitchStage(JobStage stage);
+  void End();
+  size_t BytesWithAnotherColumn() const;
+  void ReturnSpareMemory();
+
+  uint64_t id_ = 0;
+  int columns_ = 0;
+  SolvePlan plan_;
+  Delivery delivery_ = Delivery::kHold;
+  Clock::time_point deadline_ = Clock::time_point::max();
+  std::shared_ptr<JobBoard> board_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  bool ended_ = false;
+  JobProgress progress_;
+  JobSummary summary_;
+  Clock::time_point stage_began_;
+  std::set<uint64_t> companions_;
+  HostReservation reservation_;
+  std::vector<ColumnState> states_;
+  std::vector<ColumnReport> reports_;
+  size_t running_ = 0;
+  size_t held_ = 0;
+};
+
+}  // namespace quarkd

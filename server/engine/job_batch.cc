@@ -1,0 +1,169 @@
+#include "server/engine/job_batch.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <utility>
+
+namespace quarkd {
+namespace {
+
+Job& JobOf(const JobColumn& column) { return *column.task->job; }
+
+Source SourceOf(const JobColumn& column) {
+  const ColumnSource& source = column.task->request.sources[column.index];
+  if (const auto* point = std::get_if<PointSource>(&source)) return *point;
+  return std::get<std::shared_ptr<const HostField>>(source)->values();
+}
+
+// The caller's iteration cap covers both tries.
+StoppingRule RuleOf(const JobColumn& column) {
+  StoppingRule rule = column.task->request.rule;
+  if (rule.max_iterations > 0) rule.max_iterations -= column.earlier_iterations;
+  return rule;
+}
+
+FinishedColumn Failed(JobColumn column, const absl::Status& status) {
+  return {std::move(column),
+          {.status = status, .residual = std::numeric_limits<double>::quiet_NaN()}};
+}
+
+// Residuals fall about geometrically.
+double FractionDone(double residual, double tolerance) {
+  const double fraction = std::log(residual) / std::log(tolerance);
+  return fraction > 0 ? std::min(fraction, 1.0) : 0;
+}
+
+}  // namespace
+
+JobBatch::JobBatch(SolvePlan plan)
+    : plan_(std::move(plan)),
+      bytes_per_column_(BatchSolver::BytesPerColumn(plan_.dims, plan_.method, plan_.multigrid)) {}
+
+void JobBatch::Enqueue(JobColumn column) {
+  const auto queue = std::find_if(waiting_.rbegin(), waiting_.rend(), [&](const auto& columns) {
+    return columns.front().task == column.task;
+  });
+  if (queue != waiting_.rend()) {
+    queue->push_back(std::move(column));
+  } else {
+    waiting_.push_back({std::move(column)});
+  }
+}
+
+void JobBatch::DropEndedJobs() {
+  waiting_.remove_if([](const auto& columns) { return JobOf(columns.front()).HasEnded(); });
+  std::erase_if(running_, [this](const auto& entry) {
+    if (!JobOf(entry.second).HasEnded()) return false;
+    solver_->Cancel(entry.first);
+    return true;
+  });
+}
+
+void JobBatch::StopJobs(const absl::Status& reason) {
+  for (const auto& columns : waiting_) JobOf(columns.front()).Stop(reason);
+  for (const auto& [id, column] : running_) JobOf(column).Stop(reason);
+}
+
+std::vector<std::shared_ptr<const JobTask>> JobBatch::WaitingTasks() const {
+  std::vector<std::shared_ptr<const JobTask>> tasks;
+  for (const auto& columns : waiting_) {
+    if (!JobOf(columns.front()).HasEnded()) tasks.push_back(columns.front().task);
+  }
+  return tasks;
+}
+
+bool JobBatch::HasLiveRunningJob() const {
+  return std::ranges::any_of(running_,
+                             [](const auto& entry) { return !JobOf(entry.second).HasEnded(); });
+}
+
+std::optional<uint64_t> JobBatch::OldestReadyJob() const {
+  std::optional<uint64_t> oldest;
+  for (const auto& columns : waiting_) {
+    const Job& job = JobOf(columns.front());
+    if ((!oldest || job.id() < *oldest) && job.CanStartColumn()) oldest = job.id();
+  }
+  return oldest;
+}
+
+void JobBatch::Open(std::unique_ptr<BatchSolver> solver, uint64_t id, uint64_t setup_id) {
+  solver_ = std::move(solver);
+  id_ = id;
+  setup_id_ = setup_id;
+}
+
+void JobBatch::Close() {
+  running_.clear();
+  solver_.reset();
+}
+
+bool JobBatch::StartColumn(uint64_t job_limit, std::vector<FinishedColumn>& finished) {
+  const auto queue = std::ranges::find_if(waiting_, [&](const auto& columns) {
+    Job& job = JobOf(columns.front());
+    return job.id() < job_limit && job.StartColumn();
+  });
+  if (queue == waiting_.end()) return false;
+
+  // The column leaves its queue last, so that StopJobs finds it if memory runs out on the way.
+  const JobColumn& column = queue->front();
+  if (const auto id = solver_->Admit(SourceOf(column), RuleOf(column)); id.ok()) {
+    running_.emplace(*id, column);
+    has_new_columns_ = true;
+  } else {
+    finished.push_back(Failed(column, id.status()));
+  }
+  queue->pop_front();
+  if (queue->empty()) {
+    waiting_.erase(queue);
+  } else {
+    waiting_.splice(waiting_.end(), waiting_, queue);
+  }
+  return true;
+}
+
+void JobBatch::Advance(std::vector<FinishedColumn>& finished) {
+  if (std::exchange(has_new_columns_, false)) ReportCompany();
+  finished.reserve(finished.size() + running_.size());
+  absl::StatusOr<std::vector<ColumnResult>> results = solver_->Advance();
+  if (!results.ok()) {
+    for (auto& [id, column] : running_) finished.push_back(Failed(column, results.status()));
+    running_.clear();
+    return;
+  }
+  for (ColumnResult& result : *results) {
+    auto node = running_.extract(result.id);
+    finished.push_back({std::move(node.mapped()), std::move(result)});
+  }
+  ReportProgress();
+}
+
+void JobBatch::ReportCompany() {
+  std::vector<Job*> jobs;
+  for (const auto& [id, column] : running_) {
+    if (std::ranges::find(jobs, &JobOf(column)) == jobs.end()) jobs.push_back(&JobOf(column));
+  }
+  for (Job* job : jobs) job->NoteBatch(id_, setup_id_, static_cast<int>(width()), jobs);
+}
+
+void JobBatch::ReportProgress() const {
+  struct Totals {
+    double columns = 0;
+    int iterations = 0;
+    double residual = 0;
+  };
+  std::map<Job*, Totals> by_job;
+  for (const ColumnProgress& progress : solver_->Progress()) {
+    const JobColumn& column = running_.at(progress.id);
+    Totals& totals = by_job[&JobOf(column)];
+    totals.columns += FractionDone(progress.residual, column.task->request.rule.tolerance);
+    totals.iterations =
+        std::max(totals.iterations, column.earlier_iterations + progress.iterations);
+    totals.residual = std::max(totals.residual, progress.residual);
+  }
+  for (const auto& [job, totals] : by_job) {
+    job->NoteIteration(totals.columns, totals.iterations, totals.residual);
+  }
+}
+
+}  // namespace quarkd

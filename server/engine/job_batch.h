@@ -1,0 +1,82 @@
+// The columns of all jobs with one plan: those that wait, and those that advance together.
+//
+// A batch is open while it has a solver. When to open it, and how wide it may grow, is for the
+// scheduler to say. Only the worker thread uses it.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <list>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "server/engine/job.h"
+#include "server/engine/solve_plan.h"
+
+namespace quarkd {
+
+// A job with its inputs, which are freed with the last of its columns.
+struct JobTask {
+  SolveRequest request;
+  std::shared_ptr<Job> job;
+};
+
+struct JobColumn {
+  std::shared_ptr<const JobTask> task;
+  int index = 0;
+  int earlier_iterations = 0;  // Of a failed first try.
+};
+
+struct FinishedColumn {
+  JobColumn column;
+  ColumnResult result;
+};
+
+class JobBatch {
+ public:
+  explicit JobBatch(SolvePlan plan);
+
+  const SolvePlan& plan() const { return plan_; }
+  size_t bytes_per_column() const { return bytes_per_column_; }
+  size_t width() const { return running_.size(); }
+  bool has_waiting_columns() const { return !waiting_.empty(); }
+  bool is_open() const { return solver_ != nullptr; }
+
+  void Enqueue(JobColumn column);
+  void DropEndedJobs();
+  void StopJobs(const absl::Status& reason);
+
+  // The jobs with waiting columns that have not ended.
+  std::vector<std::shared_ptr<const JobTask>> WaitingTasks() const;
+  bool HasLiveRunningJob() const;
+  // The smallest id among the jobs that could start a column now.
+  std::optional<uint64_t> OldestReadyJob() const;
+
+  void Open(std::unique_ptr<BatchSolver> solver, uint64_t id, uint64_t setup_id);
+  // Forgets any running columns.
+  void Close();
+
+  // Starts a column of the next ready job, in rotation, whose id is below `job_limit`. Returns
+  // false if there is none. A column that the solver refuses is added to `finished`.
+  bool StartColumn(uint64_t job_limit, std::vector<FinishedColumn>& finished);
+  // Takes one iteration, and adds the columns that it ends to `finished`.
+  void Advance(std::vector<FinishedColumn>& finished);
+
+ private:
+  void ReportCompany();
+  void ReportProgress() const;
+
+  SolvePlan plan_;
+  size_t bytes_per_column_;
+  std::list<std::deque<JobColumn>> waiting_;  // One queue for each job, and none empty.
+
+  std::unique_ptr<BatchSolver> solver_;
+  uint64_t id_ = 0;
+  uint64_t setup_id_ = 0;
+  std::map<ColumnId, JobColumn> running_;
+  bool has_new_columns_ = false;
+};
+
+}  // namespace quarkd

@@ -1,0 +1,113 @@
+#include "server/engine/solve_plan.h"
+
+#include <absl/strings/str_cat.h>
+
+#include "kernels/runtime/status.h"
+
+namespace quarkd {
+namespace {
+
+constexpr int64_t kFewestMultigridSites = 8 * 8 * 8 * 8;
+constexpr double kLongestTimeoutSeconds = 1e9;
+// A solve that stalls below this residual has met the limits of double precision.
+constexpr double kRoundingResidual = 1e-14;
+
+bool SetsMultigridOptions(const SolveRequest& request) {
+  return request.multigrid != MultigridOptions{};
+}
+
+Method ChooseMethod(const SolveRequest& request, const Dims& dims) {
+  if (request.method) return *request.method;
+  if (SetsMultigridOptions(request)) return Method::kMultigrid;
+  const bool worth_a_setup = Volume(dims) >= kFewestMultigridSites && PlanMultigrid(dims, {}).ok();
+  return worth_a_setup ? Method::kMultigrid : Method::kBiCgStab;
+}
+
+absl::Status ValidateSource(const ColumnSource& source, const Dims& dims) {
+  if (const auto* field = std::get_if<std::shared_ptr<const HostField>>(&source)) {
+    if ((*field)->dims() == dims) return absl::OkStatus();
+    return absl::InvalidArgumentError(absl::StrCat("a source has the extents ",
+                                                   ToString((*field)->dims()),
+                                                   ", but the gauge field has ", ToString(dims)));
+  }
+  const auto& point = std::get<PointSource>(source);
+  for (int mu = 0; mu < 4; ++mu) {
+    if (point.site[mu] < 0 || point.site[mu] >= dims[mu]) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("the source site ", ToString(point.site), " is outside the lattice: its ",
+                       kAxisNames[mu], " coordinate must be from 0 to ", dims[mu] - 1));
+    }
+  }
+  if (point.spin < 0 || point.spin >= 4 || point.colour < 0 || point.colour >= 3) {
+    return absl::InvalidArgumentError(
+        "a point source's component must have a spin from 0 to 3 and a colour from 0 to 2");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ValidateRequest(const SolveRequest& request, const Dims& dims) {
+  QUARKD_RETURN_IF_ERROR(Validate(request.parameters));
+  if (!(request.rule.tolerance > 0 && request.rule.tolerance < 1)) {
+    return absl::InvalidArgumentError(absl::StrCat("the tolerance is ", request.rule.tolerance,
+                                                   "; it must be above 0 and below 1"));
+  }
+  if (request.rule.max_iterations < 0) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the iteration cap is ", request.rule.max_iterations, "; it must not be negative"));
+  }
+  if (!(request.timeout_seconds >= 0 && request.timeout_seconds <= kLongestTimeoutSeconds)) {
+    return absl::InvalidArgumentError(absl::StrCat("the timeout is ", request.timeout_seconds,
+                                                   " seconds; it must be from 0 to ",
+                                                   kLongestTimeoutSeconds));
+  }
+  if (request.method && request.method != Method::kMultigrid && SetsMultigridOptions(request)) {
+    return absl::InvalidArgumentError(absl::StrCat("multigrid options were set, but the solver is ",
+                                                   MethodName(*request.method)));
+  }
+  if (request.sources.empty() || request.sources.size() > kMaxColumnsPerJob) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("a job must have from 1 to ", kMaxColumnsPerJob, " source columns"));
+  }
+  for (const ColumnSource& source : request.sources) {
+    QUARKD_RETURN_IF_ERROR(ValidateSource(source, dims));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<SolvePlan> PlanSolve(const SolveRequest& request) {
+  const Dims& dims = request.gauge->field->dims;
+  QUARKD_RETURN_IF_ERROR(ValidateRequest(request, dims));
+  SolvePlan plan{request.gauge->digest, dims, request.parameters, ChooseMethod(request, dims)};
+  if (plan.method == Method::kMultigrid) {
+    QUARKD_ASSIGN_OR_RETURN(plan.multigrid, PlanMultigrid(dims, request.multigrid));
+  }
+  return plan;
+}
+
+std::optional<SolvePlan> PlanSecondTry(const SolveRequest& request, const SolvePlan& first,
+                                       const ColumnResult& result) {
+  const int cap = request.rule.max_iterations;
+  if (request.method || first.method == Method::kCg || !absl::IsAborted(result.status) ||
+      (cap > 0 && result.iterations >= cap) || result.residual < kRoundingResidual) {
+    return std::nullopt;
+  }
+  return SolvePlan{first.gauge_digest, first.dims, first.parameters, Method::kCg};
+}
+
+const char* MethodName(Method method) {
+  switch (method) {
+    case Method::kCg:
+      return "cg";
+    case Method::kBiCgStab:
+      return "bicgstab";
+    case Method::kGcr:
+      return "gcr";
+    case Method::kMultigrid:
+      return "mg";
+  }
+  return "unknown";
+}
+
+}  // namespace quarkd

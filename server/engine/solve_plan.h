@@ -1,0 +1,59 @@
+// What a client asks for, and the method that the daemon chooses for it.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "server/engine/gauge_store.h"
+#include "server/engine/host_field.h"
+#include "server/solvers/batch_solver.h"
+
+namespace quarkd {
+
+inline constexpr size_t kMaxColumnsPerJob = 65536;
+
+using ColumnSource = std::variant<PointSource, std::shared_ptr<const HostField>>;
+
+// What becomes of a job's solutions.
+enum class Delivery {
+  kHold,     // All are kept for as long as the job is.
+  kStream,   // Each is kept until the job's one reader drops it.
+  kDiscard,  // None is kept.
+};
+
+struct SolveRequest {
+  std::shared_ptr<const HeldGauge> gauge;
+  WilsonParameters parameters;
+  std::optional<Method> method;  // Empty means automatic.
+  MultigridOptions multigrid;
+  StoppingRule rule;
+  std::vector<ColumnSource> sources;
+  Delivery delivery = Delivery::kHold;
+  double timeout_seconds = 0;  // 0 sets no limit.
+};
+
+// Everything that columns must have in common to run as one batch.
+struct SolvePlan {
+  std::string gauge_digest;
+  Dims dims{};
+  WilsonParameters parameters;
+  Method method = Method::kCg;
+  MultigridOptions multigrid;  // Complete for kMultigrid, and otherwise left at its defaults.
+
+  bool operator==(const SolvePlan&) const = default;
+};
+
+// Checks a request, and makes every choice that it leaves open.
+absl::StatusOr<SolvePlan> PlanSolve(const SolveRequest& request);
+
+// The plan with which to try again after `result`, if there is hope in that.
+std::optional<SolvePlan> PlanSecondTry(const SolveRequest& request, const SolvePlan& first,
+                                       const ColumnResult& result);
+
+// "mg", "bicgstab", "cg" or "gcr".
+const char* MethodName(Method method);
+
+}  // namespace quarkd

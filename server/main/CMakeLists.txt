@@ -1,0 +1,8 @@
+find_package(CLI11 CONFIG REQUIRED)
+find_package(spdlog CONFIG REQUIRED)
+
+quarkd_program(quarkd
+  SOURCES main.cc options.cc selftest.cc serve.cc
+  LIBRARIES quarkd_rpc CLI11::CLI11 spdlog::spdlog)
+# CLI11 is slow to optimise, and runs once.
+set_source_files_properties(options.cc PROPERTIES COMPILE_OPTIONS -O0)

@@ -1,0 +1,30 @@
+// What a handler sees of its call. Only server.cc knows that it is gRPC.
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <chrono>
+#include <functional>
+
+#include "server/engine/engine.h"
+
+namespace quarkd {
+
+// How often a waiting handler sends progress, and looks whether its client is still there.
+inline constexpr auto kPollPeriod = std::chrono::milliseconds(100);
+
+struct Call {
+  Engine& engine;
+  // An error once the client has gone or the daemon is shutting down.
+  std::function<absl::Status()> check;
+};
+
+// Returns false at the end of the stream.
+template <class Message>
+using Reader = std::function<bool(Message&)>;
+
+// Blocks while the client is not reading, and fails once it has gone.
+template <class Message>
+using Writer = std::function<absl::Status(const Message&)>;
+
+}  // namespace quarkd

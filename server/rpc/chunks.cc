@@ -1,0 +1,65 @@
+#include "server/rpc/chunks.h"
+
+#include <absl/strings/str_cat.h>
+#include <xxhash.h>
+
+#include <algorithm>
+
+#include "kernels/runtime/status.h"
+
+namespace quarkd {
+namespace {
+
+constexpr uint64_t kChunkBytes = 1 << 20;
+
+uint64_t Checksum(const std::string& data) { return XXH3_64bits(data.data(), data.size()); }
+
+template <class Fill>
+absl::Status SendRange(uint64_t begin, uint64_t end, v1::Chunk& chunk, const SendChunk& send,
+                       Fill fill) {
+  for (uint64_t offset = begin; offset < end; offset += kChunkBytes) {
+    fill(offset, std::min(kChunkBytes, end - offset), *chunk.mutable_data());
+    chunk.set_offset(offset);
+    chunk.set_xxh3(Checksum(chunk.data()));
+    QUARKD_RETURN_IF_ERROR(send());
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status SendBytes(const std::string& bytes, v1::Chunk& chunk, const SendChunk& send) {
+  return SendRange(
+      0, bytes.size(), chunk, send,
+      [&](uint64_t offset, size_t size, std::string& data) { data.assign(bytes, offset, size); });
+}
+
+absl::Status SendArray(const ArrayLayout& layout, const std::complex<double>* field,
+                       uint64_t offset, v1::Chunk& chunk, const SendChunk& send) {
+  if (offset > layout.bytes()) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the offset ", offset, " is past the end of the array's ", layout.bytes(), " bytes"));
+  }
+  return SendRange(offset, layout.bytes(), chunk, send,
+                   [&](uint64_t first, size_t size, std::string& data) {
+                     layout.Pack(field, first, size, data);
+                   });
+}
+
+absl::Status CheckChunk(const v1::Chunk& chunk, uint64_t received, uint64_t size) {
+  if (chunk.offset() != received) {
+    return absl::InvalidArgumentError(absl::StrCat("a chunk has the offset ", chunk.offset(),
+                                                   ", but the next byte is ", received));
+  }
+  if (chunk.data().size() > size - received) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the upload is longer than the ", size, " bytes that its header implies"));
+  }
+  if (chunk.has_xxh3() && chunk.xxh3() != Checksum(chunk.data())) {
+    return absl::DataLossError(
+        absl::StrCat("the chunk at offset ", received, " does not match its checksum"));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace quarkd

@@ -1,0 +1,217 @@
+// Handles, and the gauge and fermion fields behind them.
+#include <absl/cleanup/cleanup.h>
+#include <absl/strings/str_cat.h>
+
+#include <cstring>
+#include <thread>
+
+#include "kernels/runtime/status.h"
+#include "server/formats/gauge_writer.h"
+#include "server/rpc/chunks.h"
+#include "server/rpc/handlers.h"
+#include "server/rpc/replies.h"
+#include "server/rpc/requests.h"
+
+namespace quarkd::handlers {
+namespace {
+
+using GaugeReader = Reader<v1::UploadGaugeRequest>;
+
+// Reads an upload's first message, and checks its lease before any data are taken.
+template <class Request>
+absl::StatusOr<Request> ReceiveHeader(const Call& call, const Reader<Request>& read) {
+  Request request;
+  if (!read(request) || !request.has_header()) {
+    return absl::InvalidArgumentError("an upload must begin with a header");
+  }
+  QUARKD_RETURN_IF_ERROR(call.engine.handles().Check(ParseLease(request.header().lease())));
+  return request;
+}
+
+// Calls take(offset, data) on each chunk of an upload, which must come to `size` bytes.
+template <class Request, class Take>
+absl::Status ReceiveChunks(const Call& call, const Reader<Request>& read, uint64_t size,
+                           Take take) {
+  uint64_t received = 0;
+  for (Request request; read(request);) {
+    if (!request.has_chunk()) {
+      return absl::InvalidArgumentError("only chunks may follow an upload's header");
+    }
+    QUARKD_RETURN_IF_ERROR(CheckChunk(request.chunk(), received, size));
+    take(received, request.chunk().data());
+    received += request.chunk().data().size();
+  }
+  QUARKD_RETURN_IF_ERROR(call.check());
+  if (received == size) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("the upload ended after ", received, " bytes, but its header implies ", size));
+}
+
+GaugeStore::Result ReceiveGaugeFile(const Call& call, const GaugeReader& read, uint64_t size,
+                                    const GaugeLoadOptions& options) {
+  QUARKD_ASSIGN_OR_RETURN(const HostReservation reservation,
+                          call.engine.host_memory().Reserve(size, "the gauge file"));
+  const auto file = std::make_unique_for_overwrite<std::byte[]>(size);
+  QUARKD_RETURN_IF_ERROR(
+      ReceiveChunks(call, read, size, [&](uint64_t offset, const std::string& data) {
+        std::memcpy(file.get() + offset, data.data(), data.size());
+      }));
+  return call.engine.gauges().ReadFile({file.get(), size}, options);
+}
+
+GaugeStore::Result ReceiveGaugeArray(const Call& call, const GaugeReader& read,
+                                     const v1::ArrayHeader& header,
+                                     const GaugeLoadOptions& options) {
+  QUARKD_ASSIGN_OR_RETURN(const ArrayLayout layout, ParseLayout(header, kNumbersPerGaugeSite));
+  if (!layout.is_whole_lattice()) {
+    return absl::InvalidArgumentError("a gauge array's block must be the whole lattice");
+  }
+  QUARKD_ASSIGN_OR_RETURN(HostReservation reservation, call.engine.gauges().Reserve(layout.dims()));
+
+  // The links grow as data come, so that a header alone touches no memory.
+  HostGauge gauge{layout.dims()};
+  gauge.links.reserve(Volume(layout.dims()) * kNumbersPerGaugeSite);
+  const size_t number_bytes = 2 * layout.real_bytes();
+  ArrayUnpacker unpacker(layout);
+  QUARKD_RETURN_IF_ERROR(
+      ReceiveChunks(call, read, layout.bytes(), [&](uint64_t offset, const std::string& data) {
+        gauge.links.resize((offset + data.size() + number_bytes - 1) / number_bytes);
+        unpacker.Add(data, gauge.links.data());
+      }));
+  return call.engine.gauges().LoadArray(std::move(gauge), std::move(reservation), options);
+}
+
+GaugeStore::Result ReceiveGauge(const Call& call, const GaugeReader& read,
+                                const v1::GaugeHeader& header) {
+  QUARKD_ASSIGN_OR_RETURN(const GaugeLoadOptions options, ParseLoadOptions(header.options()));
+  if (header.has_file()) return ReceiveGaugeFile(call, read, header.file().size(), options);
+  if (header.has_array()) return ReceiveGaugeArray(call, read, header.array(), options);
+  return absl::InvalidArgumentError("a gauge header must describe a file or an array");
+}
+
+absl::Status HoldGauge(const Call& call, const std::shared_ptr<const HeldGauge>& gauge,
+                       const v1::Lease& lease, v1::Gauge& reply) {
+  QUARKD_RETURN_IF_ERROR(call.check());  // Nobody would hear of the handle.
+  Describe(*gauge, *reply.mutable_info());
+  QUARKD_ASSIGN_OR_RETURN(*reply.mutable_handle(),
+                          call.engine.handles().Add(gauge, ParseLease(lease)));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<GaugeFileFormat> ParseFileFormat(v1::GaugeFormat format) {
+  if (format == v1::GAUGE_FORMAT_ILDG) return GaugeFileFormat::kIldg;
+  if (format == v1::GAUGE_FORMAT_NERSC) return GaugeFileFormat::kNersc;
+  return absl::InvalidArgumentError(
+      absl::StrCat("unknown gauge format ", static_cast<int>(format)));
+}
+
+}  // namespace
+
+absl::Status GetStatus(const Call& call, v1::DaemonStatus& reply) {
+  Describe(call.engine, reply);
+  return absl::OkStatus();
+}
+
+absl::Status OpenSession(const Call& call, const Writer<v1::Session>& write) {
+  HandleTable& handles = call.engine.handles();
+  v1::Session session;
+  QUARKD_ASSIGN_OR_RETURN(*session.mutable_handle(),
+                          handles.Add(std::make_shared<HandleTable::Session>(), {}));
+  const absl::Cleanup end_session = [&] { handles.Release(session.handle()); };
+  QUARKD_RETURN_IF_ERROR(write(session));
+  while (true) {
+    QUARKD_RETURN_IF_ERROR(call.check());
+    if (!handles.Renew(session.handle()).ok()) return absl::OkStatus();  // It was released.
+    std::this_thread::sleep_for(kPollPeriod);
+  }
+}
+
+absl::Status Renew(const Call& call, const v1::Handles& request) {
+  absl::Status status;
+  for (const std::string& handle : request.handles()) {
+    status.Update(call.engine.handles().Renew(handle));
+  }
+  return status;
+}
+
+absl::Status Release(const Call& call, const v1::Handles& request) {
+  for (const std::string& handle : request.handles()) call.engine.handles().Release(handle);
+  return absl::OkStatus();
+}
+
+absl::Status UploadGauge(const Call& call, const GaugeReader& read, v1::Gauge& reply) {
+  QUARKD_ASSIGN_OR_RETURN(const auto first, ReceiveHeader(call, read));
+  QUARKD_ASSIGN_OR_RETURN(const auto gauge, ReceiveGauge(call, read, first.header()));
+  return HoldGauge(call, gauge, first.header().lease(), reply);
+}
+
+absl::Status InspectGauge(const Call& call, const GaugeReader& read, v1::GaugeInfo& reply) {
+  QUARKD_ASSIGN_OR_RETURN(const auto first, ReceiveHeader(call, read));
+  QUARKD_ASSIGN_OR_RETURN(const auto gauge, ReceiveGauge(call, read, first.header()));
+  Describe(*gauge, reply);
+  return absl::OkStatus();
+}
+
+absl::Status GenerateGauge(const Call& call, const v1::GenerateGaugeRequest& request,
+                           const Writer<v1::GenerateGaugeEvent>& write) {
+  QUARKD_ASSIGN_OR_RETURN(const HeatbathOptions options, ParseHeatbath(request));
+  QUARKD_RETURN_IF_ERROR(call.engine.handles().Check(ParseLease(request.lease())));
+  v1::GenerateGaugeEvent event;
+  Clock::time_point next_report = Clock::now();
+  const auto observer = [&](const HeatbathProgress& progress) {
+    QUARKD_RETURN_IF_ERROR(call.check());
+    if (Clock::now() < next_report && progress.sweeps_done < progress.sweeps) {
+      return absl::OkStatus();
+    }
+    next_report = Clock::now() + kPollPeriod;
+    event.mutable_progress()->set_sweeps_done(progress.sweeps_done);
+    event.mutable_progress()->set_sweeps(progress.sweeps);
+    event.mutable_progress()->set_plaquette(progress.plaquette);
+    return write(event);
+  };
+  QUARKD_ASSIGN_OR_RETURN(const auto gauge, call.engine.gauges().Generate(options, observer));
+  QUARKD_RETURN_IF_ERROR(HoldGauge(call, gauge, request.lease(), *event.mutable_gauge()));
+  return write(event);
+}
+
+absl::Status ExportGauge(const Call& call, const v1::ExportGaugeRequest& request,
+                         const Writer<v1::Chunk>& write) {
+  QUARKD_ASSIGN_OR_RETURN(const auto gauge,
+                          call.engine.handles().Find<const HeldGauge>(request.gauge()));
+  const HostGauge& field = *gauge->field;
+  QUARKD_ASSIGN_OR_RETURN(const ArrayLayout layout,
+                          ParseLayout(field.dims, {}, request.precision(), kNumbersPerGaugeSite));
+  v1::Chunk chunk;
+  const SendChunk send = [&] { return write(chunk); };
+  if (request.format() == v1::GAUGE_FORMAT_ARRAY) {
+    return SendArray(layout, field.links.data(), 0, chunk, send);
+  }
+
+  GaugeWriteOptions options;
+  QUARKD_ASSIGN_OR_RETURN(options.format, ParseFileFormat(request.format()));
+  options.precision = 8 * static_cast<int>(layout.real_bytes());
+  options.description = gauge->origin;
+  QUARKD_ASSIGN_OR_RETURN(const HostReservation reservation,
+                          call.engine.host_memory().Reserve(layout.bytes(), "the gauge file"));
+  QUARKD_ASSIGN_OR_RETURN(const std::string file, WriteGaugeFile(field.dims, field.links, options));
+  return SendBytes(file, chunk, send);
+}
+
+absl::Status UploadField(const Call& call, const Reader<v1::UploadFieldRequest>& read,
+                         v1::Field& reply) {
+  QUARKD_ASSIGN_OR_RETURN(const auto first, ReceiveHeader(call, read));
+  QUARKD_ASSIGN_OR_RETURN(const ArrayLayout layout,
+                          ParseLayout(first.header().array(), kNumbersPerFermionSite));
+  QUARKD_ASSIGN_OR_RETURN(const auto field,
+                          HostField::Create(call.engine.host_memory(), layout.dims()));
+  ArrayUnpacker unpacker(layout);
+  QUARKD_RETURN_IF_ERROR(
+      ReceiveChunks(call, read, layout.bytes(), [&](uint64_t /*offset*/, const std::string& data) {
+        unpacker.Add(data, field->values().data());
+      }));
+  QUARKD_ASSIGN_OR_RETURN(*reply.mutable_handle(),
+                          call.engine.handles().Add(field, ParseLease(first.header().lease())));
+  return absl::OkStatus();
+}
+
+}  // namespace quarkd::handlers

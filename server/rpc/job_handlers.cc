@@ -1,0 +1,139 @@
+// Starting jobs, and streaming what they produce.
+#include <absl/cleanup/cleanup.h>
+
+#include <optional>
+
+#include "kernels/runtime/status.h"
+#include "server/rpc/chunks.h"
+#include "server/rpc/handlers.h"
+#include "server/rpc/replies.h"
+#include "server/rpc/requests.h"
+
+namespace quarkd::handlers {
+namespace {
+
+absl::StatusOr<std::shared_ptr<Job>> StartJob(Engine& engine, const v1::SolveRequest& request,
+                                              Delivery delivery) {
+  QUARKD_RETURN_IF_ERROR(ParsePrecision(request.precision()).status());
+  QUARKD_ASSIGN_OR_RETURN(SolveRequest parsed, ParseSolve(request, delivery, engine.handles()));
+  return engine.scheduler().Submit(std::move(parsed));
+}
+
+// Sends a job's events to one client.
+class EventStream {
+ public:
+  // With a `layout`, each solution is sent too, and then dropped.
+  EventStream(const Call& call, Job& job, const std::optional<ArrayLayout>& layout,
+              const Writer<v1::JobEvent>& write)
+      : call_(call), job_(job), layout_(layout), write_(write) {}
+
+  // Returns the job's outcome, unless the call fails first.
+  absl::Status Run() {
+    size_t columns_seen = 0;
+    for (Clock::duration wait{};; wait = kPollPeriod) {
+      const JobUpdate update = job_.Wait(columns_seen, wait);
+      QUARKD_RETURN_IF_ERROR(SendProgress(update.progress));
+      for (const ColumnReport& report : update.columns) QUARKD_RETURN_IF_ERROR(SendColumn(report));
+      columns_seen += update.columns.size();
+      if (update.summary) {
+        QUARKD_RETURN_IF_ERROR(SendSummary(*update.summary));
+        return update.summary->status;
+      }
+      QUARKD_RETURN_IF_ERROR(call_.check());
+    }
+  }
+
+ private:
+  absl::Status SendProgress(const JobProgress& progress) {
+    if (last_progress_ == progress || Clock::now() < next_progress_) return absl::OkStatus();
+    last_progress_ = progress;
+    next_progress_ = Clock::now() + kPollPeriod;
+    v1::JobEvent event;
+    Describe(job_, progress, *event.mutable_progress());
+    return write_(event);
+  }
+
+  absl::Status SendColumn(const ColumnReport& report) {
+    v1::JobEvent event;
+    Describe(report, *event.mutable_column());
+    QUARKD_RETURN_IF_ERROR(write_(event));
+    if (!layout_ || !report.status.ok()) return absl::OkStatus();
+
+    QUARKD_ASSIGN_OR_RETURN(const auto solution, job_.WaitForSolution(report.column, {}));
+    v1::SolutionChunk& part = *solution_event_.mutable_solution();
+    part.set_column(report.column);
+    QUARKD_RETURN_IF_ERROR(SendArray(*layout_, solution->data(), 0, *part.mutable_chunk(),
+                                     [this] { return write_(solution_event_); }));
+    job_.DropSolution(report.column);
+    return absl::OkStatus();
+  }
+
+  absl::Status SendSummary(const JobSummary& summary) {
+    v1::JobEvent event;
+    Describe(job_, summary, call_.engine.backend(), *event.mutable_summary());
+    if (layout_) event.mutable_summary()->set_send_seconds(ToSeconds(Clock::now() - summary.ended));
+    return write_(event);
+  }
+
+  const Call& call_;
+  Job& job_;
+  const std::optional<ArrayLayout> layout_;
+  const Writer<v1::JobEvent>& write_;
+  v1::JobEvent solution_event_;  // Kept for its buffer.
+  std::optional<JobProgress> last_progress_;
+  Clock::time_point next_progress_;
+};
+
+}  // namespace
+
+absl::Status Solve(const Call& call, const v1::SolveRequest& request,
+                   const Writer<v1::JobEvent>& write) {
+  QUARKD_ASSIGN_OR_RETURN(const auto job, StartJob(call.engine, request, Delivery::kStream));
+  const absl::Cleanup stop_job = [&] { job->Stop(absl::CancelledError("the call has ended")); };
+  std::optional<ArrayLayout> layout;
+  if (!request.discard_solutions()) {
+    QUARKD_ASSIGN_OR_RETURN(
+        layout, ParseLayout(job->plan().dims, {}, request.precision(), kNumbersPerFermionSite));
+  }
+  return EventStream(call, *job, layout, write).Run();
+}
+
+absl::Status SubmitJob(const Call& call, const v1::SubmitJobRequest& request, v1::Job& reply) {
+  const Lease lease = ParseLease(request.lease());
+  QUARKD_RETURN_IF_ERROR(call.engine.handles().Check(lease));
+  QUARKD_ASSIGN_OR_RETURN(const auto job, StartJob(call.engine, request.solve(), Delivery::kHold));
+  absl::Cleanup stop_job = [&] { job->Stop(absl::CancelledError("the job got no handle")); };
+  QUARKD_ASSIGN_OR_RETURN(*reply.mutable_handle(), call.engine.handles().Add(job, lease));
+  std::move(stop_job).Cancel();
+  reply.set_columns(job->columns());
+  return absl::OkStatus();
+}
+
+absl::Status WatchJob(const Call& call, const v1::JobRequest& request,
+                      const Writer<v1::JobEvent>& write) {
+  QUARKD_ASSIGN_OR_RETURN(const auto job, call.engine.handles().Find<Job>(request.job()));
+  return EventStream(call, *job, std::nullopt, write).Run();
+}
+
+absl::Status FetchSolution(const Call& call, const v1::FetchSolutionRequest& request,
+                           const Writer<v1::Chunk>& write) {
+  QUARKD_ASSIGN_OR_RETURN(const auto job, call.engine.handles().Find<Job>(request.job()));
+  QUARKD_ASSIGN_OR_RETURN(
+      const ArrayLayout layout,
+      ParseLayout(job->plan().dims, request.block(), request.precision(), kNumbersPerFermionSite));
+  std::shared_ptr<const Solution> solution;
+  while (!solution) {
+    QUARKD_RETURN_IF_ERROR(call.check());
+    QUARKD_ASSIGN_OR_RETURN(solution, job->WaitForSolution(request.column(), kPollPeriod));
+  }
+  v1::Chunk chunk;
+  return SendArray(layout, solution->data(), request.offset(), chunk, [&] { return write(chunk); });
+}
+
+absl::Status CancelJob(const Call& call, const v1::JobRequest& request) {
+  QUARKD_ASSIGN_OR_RETURN(const auto job, call.engine.handles().Find<Job>(request.job()));
+  job->Stop(absl::CancelledError("the job was cancelled"));
+  return absl::OkStatus();
+}
+
+}  // namespace quarkd::handlers

@@ -1,0 +1,216 @@
+#include "server/rpc/replies.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+namespace quarkd {
+namespace {
+
+template <class Values, class T>
+void Assign(const Values& values, google::protobuf::RepeatedField<T>* out) {
+  out->Assign(values.begin(), values.end());
+}
+
+const char* ChecksumName(ChecksumState state) {
+  if (state == ChecksumState::kVerified) return "verified";
+  return state == ChecksumState::kAbsent ? "unverified" : "ignored";
+}
+
+v1::Method ToMessage(Method method) {
+  switch (method) {
+    case Method::kCg:
+      return v1::METHOD_CG;
+    case Method::kBiCgStab:
+      return v1::METHOD_BICGSTAB;
+    case Method::kGcr:
+      return v1::METHOD_GCR;
+    case Method::kMultigrid:
+      return v1::METHOD_MG;
+  }
+  return v1::METHOD_AUTO;
+}
+
+v1::Stage ToMessage(JobStage stage) {
+  switch (stage) {
+    case JobStage::kQueue:
+      return v1::STAGE_QUEUED;
+    case JobStage::kSolve:
+      return v1::STAGE_SOLVE;
+    case JobStage::kDone:
+      return v1::STAGE_DONE;
+    default:
+      return v1::STAGE_SETUP;
+  }
+}
+
+void Describe(const absl::Status& status, v1::Outcome& out) {
+  out.set_code(static_cast<int>(status.code()));
+  out.set_message(std::string(status.message()));
+}
+
+void Describe(const MultigridOptions& plan, v1::Multigrid& out) {
+  out.set_levels(plan.levels);
+  out.set_refinements(plan.refinements);
+  out.set_restart(plan.restart);
+  out.set_seed(plan.seed);
+  for (const CoarseningOptions& from : plan.coarsenings) {
+    v1::Coarsening& to = *out.add_coarsenings();
+    Assign(from.block, to.mutable_block());
+    to.set_vectors(from.vectors);
+    to.set_setup_iterations(from.setup_iterations);
+    to.set_smoother_steps(from.smoother_steps);
+    to.set_coarse_tolerance(from.coarse_tolerance);
+    to.set_coarse_iterations(from.coarse_iterations);
+  }
+}
+
+void Describe(const MemoryUse& use, v1::MemoryUse& out) {
+  out.set_limit(use.limit);
+  out.set_in_use(use.in_use);
+  out.set_pooled(use.pooled);
+  out.set_peak(use.peak);
+}
+
+std::string DescribeOperator(const WilsonParameters& parameters) {
+  std::string text = absl::StrFormat("mass %.10g", parameters.mass);
+  if (parameters.csw != 0) absl::StrAppend(&text, ", csw ", parameters.csw);
+  if (parameters.csw_t != parameters.csw) absl::StrAppend(&text, ", csw_t ", parameters.csw_t);
+  if (parameters.xi != 1) absl::StrAppend(&text, ", xi ", parameters.xi);
+  if (parameters.nu != 1) absl::StrAppend(&text, ", nu ", parameters.nu);
+  return absl::StrCat(text, ", boundary ", absl::StrJoin(parameters.boundary, ","));
+}
+
+void Describe(const ResidentInfo& resident, v1::Resident& out) {
+  std::string description;
+  if (resident.kind == JobStage::kGauge) {
+    out.set_kind("gauge");
+  } else {
+    out.set_kind(resident.kind == JobStage::kOperator ? "operator" : "setup");
+    description = DescribeOperator(resident.key.parameters);
+  }
+  for (const CoarseningOptions& level : resident.key.multigrid.coarsenings) {
+    absl::StrAppend(&description, "; ", level.vectors, " vectors on ", ToString(level.block));
+  }
+  out.set_description(description);
+  out.set_id(resident.id);
+  out.set_gauge_digest(resident.key.gauge_digest);
+  Assign(resident.key.dims, out.mutable_dims());
+  out.set_bytes(resident.bytes);
+  out.set_in_use(resident.in_use);
+}
+
+void Describe(const SchedulerSnapshot& snapshot, v1::Counters& out) {
+  out.set_gauges_built(snapshot.cache.built[JobStage::kGauge]);
+  out.set_operators_built(snapshot.cache.built[JobStage::kOperator]);
+  out.set_setups_built(snapshot.cache.built[JobStage::kSetup]);
+  out.set_evictions(snapshot.cache.evictions);
+  out.set_batches(snapshot.batches);
+  out.set_jobs(snapshot.jobs);
+  out.set_columns_solved(snapshot.columns_solved);
+  out.set_columns_failed(snapshot.columns_failed);
+  out.set_iterations(snapshot.iterations);
+}
+
+void Describe(const HandleCounts& counts, v1::HandleCounts& out) {
+  out.set_sessions(counts.sessions);
+  out.set_gauges(counts.gauges);
+  out.set_fields(counts.fields);
+  out.set_jobs(counts.jobs);
+}
+
+uint64_t PeakResidentBytes() {
+  rusage usage = {};
+  getrusage(RUSAGE_SELF, &usage);
+  return static_cast<uint64_t>(usage.ru_maxrss) * 1024;
+}
+
+}  // namespace
+
+void Describe(const HeldGauge& gauge, v1::GaugeInfo& out) {
+  const GaugeReport& report = gauge.report;
+  out.set_format(report.format);
+  Assign(report.dims, out.mutable_dims());
+  out.set_plaquette(report.plaquette);
+  out.set_link_trace(report.link_trace);
+  out.set_digest(gauge.digest);
+  out.set_checksum(ChecksumName(report.checksum));
+  out.set_stored_bits(report.precision);
+  out.set_unitarity_error(report.unitarity_deviation);
+  for (const std::string& note : report.notes) out.add_notes(note);
+  out.set_antiperiodic_sign_removed(report.antiperiodic_sign_removed);
+  out.set_open_boundary(report.open_boundary);
+}
+
+void Describe(const Job& job, const JobProgress& progress, v1::Progress& out) {
+  out.set_stage(ToMessage(progress.stage));
+  out.set_detail(progress.detail);
+  out.set_fraction(progress.fraction);
+  out.set_columns_done(progress.columns_done);
+  out.set_columns(job.columns());
+  out.set_iterations(progress.iterations);
+  out.set_residual(progress.residual);
+}
+
+void Describe(const ColumnReport& report, v1::ColumnResult& out) {
+  out.set_column(report.column);
+  Describe(report.status, *out.mutable_outcome());
+  out.set_iterations(report.iterations);
+  out.set_residual(report.residual);
+  Assign(report.pion, out.mutable_pion());
+  out.set_method(ToMessage(report.method));
+}
+
+void Describe(const Job& job, const JobSummary& summary, const Backend& backend,
+              v1::JobSummary& out) {
+  const SolvePlan& plan = job.plan();
+  const bool has_setup = plan.method == Method::kMultigrid;
+  Describe(summary.status, *out.mutable_outcome());
+  out.set_method(ToMessage(plan.method));
+  if (has_setup) Describe(plan.multigrid, *out.mutable_multigrid());
+  out.set_gauge_digest(plan.gauge_digest);
+  out.set_setup_id(summary.setup_id);
+
+  // A job that never reached a batch reused nothing.
+  const auto reused = [&](JobStage stage) {
+    return summary.batch_id != 0 && !summary.built[stage];
+  };
+  out.set_gauge_cached(reused(JobStage::kGauge));
+  out.set_operator_cached(reused(JobStage::kOperator));
+  out.set_setup_cached(reused(has_setup ? JobStage::kSetup : JobStage::kOperator));
+  out.set_batch_id(summary.batch_id);
+  out.set_widest_batch(summary.widest_batch);
+  out.set_shared_with_jobs(summary.shared_with_jobs);
+
+  out.set_queue_seconds(summary.seconds[JobStage::kQueue]);
+  out.set_gauge_seconds(summary.seconds[JobStage::kGauge]);
+  out.set_operator_seconds(summary.seconds[JobStage::kOperator]);
+  out.set_setup_seconds(summary.seconds[JobStage::kSetup]);
+  out.set_solve_seconds(summary.seconds[JobStage::kSolve]);
+  out.set_total_seconds(ToSeconds(summary.ended - summary.accepted));
+  out.set_version(QUARKD_VERSION);
+  out.set_backend(backend.name());
+}
+
+void Describe(Engine& engine, v1::DaemonStatus& out) {
+  const SchedulerSnapshot snapshot = engine.scheduler().Snapshot();
+  out.set_version(QUARKD_VERSION);
+  out.set_backend(engine.backend().name());
+  out.set_backend_description(engine.backend().description());
+  out.set_uptime_seconds(engine.uptime_seconds());
+  Describe(engine.backend().memory(), *out.mutable_memory());
+  Describe(engine.host_memory().use(), *out.mutable_host_memory());
+  for (const ResidentInfo& resident : snapshot.cache.residents) {
+    Describe(resident, *out.add_residents());
+  }
+  Describe(snapshot, *out.mutable_counters());
+  Describe(engine.handles().counts(), *out.mutable_handles());
+  out.set_active_jobs(snapshot.active_jobs);
+  out.set_running_columns(snapshot.running_columns);
+  out.set_pid(getpid());
+  out.set_peak_rss_bytes(PeakResidentBytes());
+}
+
+}  // namespace quarkd

@@ -1,0 +1,183 @@
+#include "server/rpc/requests.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/runtime/status.h"
+
+namespace quarkd {
+namespace {
+
+template <class T>
+absl::StatusOr<std::array<T, 4>> ParseFour(const google::protobuf::RepeatedField<T>& values,
+                                           const char* name) {
+  if (values.size() != 4) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(name, " must be four numbers (X, Y, Z, T), not ", values.size()));
+  }
+  return std::array<T, 4>{values[0], values[1], values[2], values[3]};
+}
+
+absl::StatusOr<double> ParseMass(const v1::Operator& dirac) {
+  if (dirac.has_mass()) return dirac.mass();
+  if (!dirac.has_kappa()) return absl::InvalidArgumentError("the operator needs a mass or a kappa");
+  if (!(dirac.kappa() > 0) || std::isinf(dirac.kappa())) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("kappa is ", dirac.kappa(), "; it must be positive and finite"));
+  }
+  return 1 / (2 * dirac.kappa()) - 4;
+}
+
+absl::StatusOr<WilsonParameters> ParseOperator(const v1::Operator& dirac) {
+  if (dirac.action() != v1::ACTION_WILSON && dirac.action() != v1::ACTION_CLOVER) {
+    return absl::InvalidArgumentError("the operator's action must be wilson or clover");
+  }
+  WilsonParameters parameters;
+  QUARKD_ASSIGN_OR_RETURN(parameters.mass, ParseMass(dirac));
+  parameters.csw = dirac.csw();
+  parameters.csw_t = dirac.has_csw_t() ? dirac.csw_t() : dirac.csw();
+  if (dirac.action() == v1::ACTION_WILSON && (parameters.csw != 0 || parameters.csw_t != 0)) {
+    return absl::InvalidArgumentError("the wilson action has no csw or csw_t; use clover");
+  }
+  if (dirac.has_xi()) parameters.xi = dirac.xi();
+  if (dirac.has_nu()) parameters.nu = dirac.nu();
+  if (!dirac.boundary().empty()) {
+    QUARKD_ASSIGN_OR_RETURN(parameters.boundary, ParseFour(dirac.boundary(), "boundary"));
+  }
+  return parameters;
+}
+
+absl::StatusOr<std::optional<Method>> ParseMethod(v1::Method method) {
+  switch (method) {
+    case v1::METHOD_AUTO:
+      return std::optional<Method>();
+    case v1::METHOD_MG:
+      return Method::kMultigrid;
+    case v1::METHOD_BICGSTAB:
+      return Method::kBiCgStab;
+    case v1::METHOD_CG:
+      return Method::kCg;
+    case v1::METHOD_GCR:
+      return Method::kGcr;
+    default:
+      return absl::InvalidArgumentError(
+          absl::StrCat("unknown solver method ", static_cast<int>(method)));
+  }
+}
+
+absl::StatusOr<MultigridOptions> ParseMultigrid(const v1::Multigrid& multigrid) {
+  MultigridOptions options;
+  options.levels = multigrid.levels();
+  options.restart = multigrid.restart();
+  options.seed = multigrid.seed();
+  if (multigrid.has_refinements()) {
+    if (multigrid.refinements() < 0) {
+      return absl::InvalidArgumentError("multigrid refinements must not be negative");
+    }
+    options.refinements = multigrid.refinements();
+  }
+  for (const v1::Coarsening& from : multigrid.coarsenings()) {
+    CoarseningOptions& to = options.coarsenings.emplace_back();
+    if (!from.block().empty()) {
+      QUARKD_ASSIGN_OR_RETURN(to.block, ParseFour(from.block(), "a multigrid block"));
+    }
+    to.vectors = from.vectors();
+    to.setup_iterations = from.setup_iterations();
+    to.smoother_steps = from.smoother_steps();
+    to.coarse_tolerance = from.coarse_tolerance();
+    to.coarse_iterations = from.coarse_iterations();
+  }
+  return options;
+}
+
+absl::Status AddColumns(const v1::Source& source, HandleTable& handles,
+                        std::vector<ColumnSource>& columns) {
+  if (source.has_field()) {
+    QUARKD_ASSIGN_OR_RETURN(auto field, handles.Find<const HostField>(source.field()));
+    columns.emplace_back(std::move(field));
+    return absl::OkStatus();
+  }
+  if (!source.has_point()) return absl::InvalidArgumentError("a source needs a point or a field");
+  QUARKD_ASSIGN_OR_RETURN(const Coordinate site, ParseFour(source.point().site(), "a source site"));
+  const auto& chosen = source.point().components();
+  // More than a job can take are not worth copying.
+  const int count =
+      chosen.empty() ? kNumbersPerFermionSite : std::min<int>(chosen.size(), kMaxColumnsPerJob + 1);
+  for (int i = 0; i < count; ++i) {
+    const int component = chosen.empty() ? i : chosen[i];
+    columns.emplace_back(PointSource{site, component / 3, component % 3});
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Lease ParseLease(const v1::Lease& lease) { return {lease.seconds(), lease.session()}; }
+
+absl::StatusOr<size_t> ParsePrecision(v1::Precision precision) {
+  if (precision == v1::PRECISION_DOUBLE) return sizeof(double);
+  if (precision == v1::PRECISION_SINGLE) return sizeof(float);
+  return absl::InvalidArgumentError(
+      absl::StrCat("unknown precision ", static_cast<int>(precision)));
+}
+
+absl::StatusOr<ArrayLayout> ParseLayout(const Dims& dims, const v1::Block& block,
+                                        v1::Precision precision, int numbers_per_site) {
+  QUARKD_ASSIGN_OR_RETURN(const size_t real_bytes, ParsePrecision(precision));
+  if (block.origin().empty() && block.extent().empty()) {
+    return ArrayLayout::Create(dims, std::nullopt, numbers_per_site, real_bytes);
+  }
+  SiteBlock sites;
+  QUARKD_ASSIGN_OR_RETURN(sites.origin, ParseFour(block.origin(), "a block's origin"));
+  QUARKD_ASSIGN_OR_RETURN(sites.extent, ParseFour(block.extent(), "a block's extent"));
+  return ArrayLayout::Create(dims, sites, numbers_per_site, real_bytes);
+}
+
+absl::StatusOr<ArrayLayout> ParseLayout(const v1::ArrayHeader& header, int numbers_per_site) {
+  QUARKD_ASSIGN_OR_RETURN(const Dims dims, ParseFour(header.dims(), "dims"));
+  return ParseLayout(dims, header.block(), header.precision(), numbers_per_site);
+}
+
+absl::StatusOr<GaugeLoadOptions> ParseLoadOptions(const v1::LoadOptions& options) {
+  GaugeLoadOptions parsed;
+  parsed.ignore_checksum = options.ignore_checksum();
+  parsed.allow_non_unitary = options.ignore_unitarity();
+  parsed.reunitarise = options.reunitarise();
+  if (!options.dims().empty()) {
+    QUARKD_ASSIGN_OR_RETURN(parsed.dims, ParseFour(options.dims(), "dims"));
+  }
+  return parsed;
+}
+
+absl::StatusOr<HeatbathOptions> ParseHeatbath(const v1::GenerateGaugeRequest& request) {
+  HeatbathOptions options;
+  QUARKD_ASSIGN_OR_RETURN(options.dims, ParseFour(request.dims(), "dims"));
+  options.beta = request.beta();
+  options.seed = request.seed();
+  if (request.has_sweeps()) options.sweeps = request.sweeps();
+  if (request.has_overrelaxation()) options.overrelaxation = request.overrelaxation();
+  return options;
+}
+
+absl::StatusOr<SolveRequest> ParseSolve(const v1::SolveRequest& request, Delivery delivery,
+                                        HandleTable& handles) {
+  SolveRequest parsed;
+  QUARKD_ASSIGN_OR_RETURN(parsed.gauge, handles.Find<const HeldGauge>(request.gauge()));
+  QUARKD_ASSIGN_OR_RETURN(parsed.parameters, ParseOperator(request.dirac()));
+  const v1::Solver& solver = request.solver();
+  QUARKD_ASSIGN_OR_RETURN(parsed.method, ParseMethod(solver.method()));
+  QUARKD_ASSIGN_OR_RETURN(parsed.multigrid, ParseMultigrid(solver.multigrid()));
+  if (solver.has_tolerance()) parsed.rule.tolerance = solver.tolerance();
+  parsed.rule.max_iterations = solver.max_iterations();
+  for (const v1::Source& source : request.sources()) {
+    if (parsed.sources.size() > kMaxColumnsPerJob) break;  // The engine will refuse it.
+    QUARKD_RETURN_IF_ERROR(AddColumns(source, handles, parsed.sources));
+  }
+  parsed.delivery = request.discard_solutions() ? Delivery::kDiscard : delivery;
+  parsed.timeout_seconds = request.timeout_seconds();
+  return parsed;
+}
+
+}  // namespace quarkd

@@ -1,0 +1,25 @@
+// From the API's messages to the engine's types. Errors name the field at fault.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include "quarkd/v1/solve.pb.h"
+#include "server/engine/handle_table.h"
+#include "server/engine/solve_plan.h"
+#include "server/rpc/array_layout.h"
+
+namespace quarkd {
+
+Lease ParseLease(const v1::Lease& lease);
+// The size of a real number.
+absl::StatusOr<size_t> ParsePrecision(v1::Precision precision);
+absl::StatusOr<ArrayLayout> ParseLayout(const Dims& dims, const v1::Block& block,
+                                        v1::Precision precision, int numbers_per_site);
+absl::StatusOr<ArrayLayout> ParseLayout(const v1::ArrayHeader& header, int numbers_per_site);
+absl::StatusOr<GaugeLoadOptions> ParseLoadOptions(const v1::LoadOptions& options);
+absl::StatusOr<HeatbathOptions> ParseHeatbath(const v1::GenerateGaugeRequest& request);
+// `delivery` applies unless the request discards its solutions.
+absl::StatusOr<SolveRequest> ParseSolve(const v1::SolveRequest& request, Delivery delivery,
+                                        HandleTable& handles);
+
+}  // namespace quarkd
