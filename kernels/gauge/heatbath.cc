@@ -6,6 +6,7 @@
 
 #include <absl/strings/str_cat.h>
 
+#include <algorithm>
 #include <new>
 #include <numeric>
 #include <optional>
@@ -82,7 +83,11 @@ QuenchedChain::Place QuenchedChain::Step(Place place, int mu, int sign) const {
 }
 
 const Block& QuenchedChain::Link(const Place& place, int mu, Block& scratch) const {
-  const Block& stored = blocks_[4 * NaturalIndex(half_, place.cell) + mu];
+  const int64_t index = 4 * NaturalIndex(half_, place.cell) + mu;
+  // The same link two cells on is wanted next, and the hardware does not foresee it.
+  const Block& next = blocks_[std::min(index + 8, 4 * cells_ - 1)];
+  for (const auto& line : next.reals) __builtin_prefetch(line, 0, 2);
+  const Block& stored = blocks_[index];
   if (place.flip == 0) return stored;
   heatbath::FlipLanes(stored, place.flip, scratch);
   return scratch;
@@ -132,7 +137,6 @@ void QuenchedChain::Update(int64_t cell, int mu, int parity, std::optional<int> 
   };
   Block& stored = blocks_[4 * cell + mu];
   if (lanes == kAllLanes) return update(stored);
-  // Neighbouring cells are using the lanes of the other parity, so those are not written.
   Block updated = stored;
   update(updated);
   for (int lane = 0; lane < kLanes; ++lane) {
@@ -142,12 +146,24 @@ void QuenchedChain::Update(int64_t cell, int mu, int parity, std::optional<int> 
 }
 
 void QuenchedChain::Pass(std::optional<int> heatbath_sweep) {
-  // Links of one direction and parity are in none of each other's staples.
+  // A thread finishes a slab of cells with one t while that is in its cache. Slabs of one colour
+  // are not neighbours, and an odd ring of them needs a third colour.
+  const int slabs = half_[3];
+  const int64_t slab_cells = cells_ / slabs;
 #pragma omp parallel
-  for (int mu = 0; mu < 4; ++mu) {
-    for (int parity = 0; parity < 2; ++parity) {
-#pragma omp for schedule(static)
-      for (int64_t cell = 0; cell < cells_; ++cell) Update(cell, mu, parity, heatbath_sweep);
+  for (int colour = 0; colour < 2 + slabs % 2; ++colour) {
+    const int first = colour < 2 ? colour : slabs - 1;
+    const int end = colour < 2 ? slabs - slabs % 2 : slabs;
+#pragma omp for schedule(dynamic)
+    for (int slab = first; slab < end; slab += 2) {
+      // Links of one direction and parity are in none of each other's staples.
+      for (int mu = 0; mu < 4; ++mu) {
+        for (int parity = 0; parity < 2; ++parity) {
+          for (int64_t i = 0; i < slab_cells; ++i) {
+            Update(slab * slab_cells + i, mu, parity, heatbath_sweep);
+          }
+        }
+      }
     }
   }
 }

@@ -82,7 +82,7 @@ TEST(Heatbath, ReturnsTheSu3FieldThatItReported) {
 
 TEST(Heatbath, TheFieldDependsOnlyOnItsOptions) {
   HeatbathOptions options = {.dims = {4, 6, 2, 8}, .beta = 5.7, .seed = 7, .sweeps = 3};
-  const std::string expected = "5c8de18f7b22aec61ab4daec30e6edbf9c2b4cd682fcf30ba8049bf9a53775e0";
+  const std::string expected = "372addb3bbed2789904dca3fa224aba6893a412e1ccaabb2116214b27e619a0b";
   const int threads = omp_get_max_threads();
   for (const int count : {1, 3, threads}) {
     omp_set_num_threads(count);
