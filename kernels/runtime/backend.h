@@ -24,6 +24,8 @@ struct BackendOptions {
   BackendKind kind = BackendKind::kAuto;  // kAuto is cuda if there is a usable card, else cpu.
   size_t memory_limit = 0;                // In bytes. 0 takes 80% of what the machine or card has.
   std::string instruction_set;  // For cpu: avx512, avx2 or baseline. Empty takes the best.
+  // For emulated: run tensor-core kernels thread by thread, which is too slow for whole solves.
+  bool emulate_warps = false;
 };
 
 struct MemoryUse {

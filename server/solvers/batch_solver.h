@@ -7,26 +7,19 @@
 #include <complex>
 #include <cstdint>
 #include <memory>
-#include <span>
-#include <variant>
 #include <vector>
 
 #include "server/solvers/dirac_system.h"
 #include "server/solvers/multigrid_setup.h"
+#include "server/solvers/source.h"
 
 namespace quarkd {
 
 // kMultigrid is flexible GCR with a K-cycle as its preconditioner. kCg uses the normal equations.
 enum class Method { kCg, kBiCgStab, kGcr, kMultigrid };
 
-struct PointSource {
-  Coordinate site = {};
-  int spin = 0;
-  int colour = 0;
-};
-// (T,Z,Y,X,spin,colour). Read during Admit only.
-using ArraySource = std::span<const std::complex<double>>;
-using Source = std::variant<PointSource, ArraySource>;
+// Directions that kGcr keeps.
+inline constexpr int kPlainRestart = 16;
 
 struct StoppingRule {
   double tolerance = 1e-10;  // On |b - M x| / |b|.
@@ -62,7 +55,7 @@ class BatchSolver {
   static size_t BytesPerColumn(const Dims& dims, Method method, const MultigridOptions& plan = {});
 
   // Adds a column, between any two calls of Advance. A failure (a bad source or rule, no memory)
-  // concerns that column alone.
+  // concerns that column alone. An array is read during the call only.
   absl::StatusOr<ColumnId> Admit(const Source& source, const StoppingRule& rule);
   // Takes one iteration on every column, and returns those that have finished. After an error
   // every column is gone, and the solver and its backend are ready for new ones.

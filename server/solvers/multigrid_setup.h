@@ -13,6 +13,9 @@ namespace quarkd {
 
 struct MultigridLevel;
 
+// Near-null vectors that go through the operator together.
+inline constexpr size_t kSetupBatch = 12;
+
 class MultigridSetup {
  public:
   // Hears the stage that begins and the fraction of the work done.

@@ -1,0 +1,47 @@
+find_package(Boost CONFIG REQUIRED COMPONENTS context)
+
+quarkd_library(quarkd_kernels
+  SOURCES
+    blas/blas.cc
+    dirac/wilson_parameters.cc
+    dirac/wilson_stencil.cc
+    gauge/gauge_field.cc
+    lattice/halo.cc
+    lattice/lattice.cc
+    lattice/site_layout.cc
+    multigrid/aggregation.cc
+    multigrid/coarse_stencil.cc
+    multigrid/galerkin.cc
+    multigrid/product.cc
+    multigrid/transfer.cc
+    runtime/backend.cc
+    runtime/cpu_backend.cc
+    runtime/emulated_backend.cc
+    runtime/warp_emulator.cc
+  LIBRARIES absl::status absl::statusor absl::strings Boost::context OpenMP::OpenMP_CXX)
+
+# The kernel bodies, once per target. The program picks one at run time.
+function(quarkd_host_kernels vector_bytes)
+  set(name quarkd_host_kernels_${vector_bytes})
+  add_library(${name} OBJECT runtime/host_launch.cc)
+  quarkd_configure_target(${name})
+  target_compile_definitions(${name} PRIVATE QUARKD_VECTOR_BYTES=${vector_bytes})
+  target_compile_options(${name} PRIVATE -O2 -ftree-vectorize -ffp-contract=fast -fno-math-errno ${ARGN})
+  target_link_libraries(${name} PRIVATE OpenMP::OpenMP_CXX)
+  target_sources(quarkd_kernels PRIVATE $<TARGET_OBJECTS:${name}>)
+endfunction()
+
+quarkd_host_kernels(0)
+quarkd_host_kernels(16)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  quarkd_host_kernels(32 -mavx2 -mfma -mf16c)
+  quarkd_host_kernels(64 -mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma -mf16c)
+endif()
+
+if(QUARKD_HAS_CUDA)
+  target_sources(quarkd_kernels PRIVATE runtime/cuda_backend.cc runtime/cuda_launch.cu)
+  target_compile_definitions(quarkd_kernels PRIVATE QUARKD_HAS_CUDA)
+  target_compile_options(quarkd_kernels PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>")
+  # Static, so that the program starts on a host with no CUDA at all.
+  target_link_libraries(quarkd_kernels PUBLIC CUDA::cudart_static)
+endif()

@@ -1,0 +1,143 @@
+#include "kernels/lattice/lattice.h"
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <numeric>
+
+namespace quarkd {
+namespace {
+
+// Bricks are stored tile by tile, so that a sweep meets most neighbours while they are in cache.
+constexpr Dims kTile = {4, 2, 2, 2};
+
+Dims BrickGrid(const Dims& dims) {
+  Dims grid{};
+  for (int mu = 0; mu < 4; ++mu) grid[mu] = CeilDiv(dims[mu], kBrick[mu]);
+  return grid;
+}
+
+// The storage position of each brick of the grid.
+std::vector<int32_t> BrickPositions(const Dims& grid) {
+  std::vector<std::pair<Coordinate, int32_t>> by_tile(Volume(grid));
+  for (int32_t brick = 0; brick < std::ssize(by_tile); ++brick) {
+    const Coordinate b = NaturalCoordinate(grid, brick);
+    by_tile[brick] = {{b[3] / kTile[3], b[2] / kTile[2], b[1] / kTile[1], b[0] / kTile[0]}, brick};
+  }
+  std::ranges::sort(by_tile);
+  std::vector<int32_t> positions(by_tile.size());
+  for (int32_t i = 0; i < std::ssize(by_tile); ++i) positions[by_tile[i].second] = i;
+  return positions;
+}
+
+SiteLayout BrickLayout(Context& context, const Dims& dims) {
+  const Dims grid = BrickGrid(dims);
+  const std::vector<int32_t> positions = BrickPositions(grid);
+  std::vector<int32_t> slots(Volume(dims));
+#pragma omp parallel for
+  for (int64_t site = 0; site < Volume(dims); ++site) {
+    const Coordinate x = NaturalCoordinate(dims, site);
+    const int32_t brick = positions[NaturalIndex(grid, {x[0] / 4, x[1] / 2, x[2] / 2, x[3] / 2})];
+    const int lane = x[0] / 2 % 2 + 2 * (x[1] % 2) + 4 * (x[2] % 2) + 8 * (x[3] % 2);
+    slots[site] = (Parity(x) * Volume(grid) + brick) * kChunk + lane;
+  }
+  return {context, dims, kChunk, 2, 2 * Volume(grid), std::move(slots)};
+}
+
+}  // namespace
+
+int64_t Lattice::SlotCount(const Dims& dims) { return 2 * kChunk * Volume(BrickGrid(dims)); }
+
+size_t Lattice::BytesNeeded(const Dims& dims) {
+  constexpr size_t kEntriesPerSlot = 1 + 3 * kDirections;
+  constexpr size_t kPatternBytes = size_t{64} << 10;
+  return SlotCount(dims) * kEntriesPerSlot * sizeof(int32_t) + kPatternBytes;
+}
+
+Lattice::Lattice(Context& context, const Dims& dims) : layout_(BrickLayout(context, dims)) {
+  for (int parity = 0; parity < 2; ++parity) {
+    const std::vector<int32_t> neighbours = NeighbourSlots(context.communicator(), parity);
+    halos_[parity].Seal(context);
+    for (const Precision precision : {Precision::kSingle, Precision::kDouble}) {
+      tables_[parity][static_cast<int>(precision)] =
+          GroupNeighbours(context, neighbours, precision);
+    }
+  }
+}
+
+// Each slot's neighbour, as [brick][direction][lane], with -1 for padding.
+std::vector<int32_t> Lattice::NeighbourSlots(const Communicator& communicator, int parity) {
+  const int32_t half = slots_per_parity();
+  std::vector<int32_t> neighbours(int64_t{half} * kDirections, -1);
+  halos_[parity] = Halo(half / kChunk);
+  const Dims rows = {1, dims()[1], dims()[2], dims()[3]};
+  for (int direction = 0; direction < kDirections; ++direction) {
+    const bool split = communicator.IsSplit(direction / 2);
+#pragma omp parallel for if (!split)
+    for (int64_t row = 0; row < Volume(rows); ++row) {
+      Coordinate x = NaturalCoordinate(rows, row);
+      for (x[0] = Parity(x) ^ parity; x[0] < dims()[0]; x[0] += 2) {
+        const int32_t slot = layout_.Slot(x) - parity * half;
+        const Step step = StepFrom(dims(), x, direction);
+        int32_t source = layout_.Slot(step.site) - (1 - parity) * half;
+        if (split && step.wraps) {
+          source = halos_[parity].Ghost(direction, source / kChunk) * kChunk + source % kChunk;
+        }
+        neighbours[(int64_t{slot / kChunk} * kDirections + direction) * kChunk + slot % kChunk] =
+            source;
+      }
+    }
+  }
+  // Odd lanes of a partial brick are padding. Each reads padding, so that it stays zero: across x
+  // its own slot, and otherwise the one beside what its even partner reads.
+  for (int64_t i = 1; i < std::ssize(neighbours); i += 2) {
+    if (neighbours[i] >= 0) continue;
+    const bool across_x = i / kChunk % kDirections < 2;
+    neighbours[i] =
+        across_x ? i / (kChunk * kDirections) * kChunk + i % kChunk : neighbours[i - 1] + 1;
+  }
+  return neighbours;
+}
+
+Lattice::Tables Lattice::GroupNeighbours(Context& context, const std::vector<int32_t>& neighbours,
+                                         Precision precision) {
+  const int width = context.backend().LaneCount(RealBytes(precision));
+  if (width == 1) return {.first = context.Upload(neighbours)};
+
+  const size_t groups = neighbours.size() / width;
+  std::vector<int32_t> first(groups);
+  std::vector<int32_t> second(groups);
+  std::vector<int32_t> pattern(groups);
+  std::map<std::array<uint8_t, kChunk>, int32_t> known;
+  std::vector<std::byte> patterns;
+  for (size_t group = 0; group < groups; ++group) {
+    const int32_t* sources = &neighbours[group * width];
+    first[group] = second[group] = sources[0] & -width;
+    std::array<uint8_t, kChunk> picks{};
+    for (int lane = 0; lane < width; ++lane) {
+      const bool in_first = (sources[lane] & -width) == first[group];
+      if (!in_first) second[group] = sources[lane] & -width;
+      picks[lane] = (sources[lane] & (width - 1)) + (in_first ? 0 : width);
+    }
+    const auto [entry, is_new] = known.try_emplace(picks, known.size());
+    pattern[group] = entry->second;
+    if (!is_new) continue;
+    WithReal(precision, [&]<class Real>(Real) {
+      for (int lane = 0; lane < width; ++lane) {
+        const typename Lanes<Real, 2>::Index pick = picks[lane];
+        patterns.resize(patterns.size() + sizeof pick);
+        std::memcpy(&patterns[patterns.size() - sizeof pick], &pick, sizeof pick);
+      }
+    });
+  }
+  return {context.Upload(first), context.Upload(second), context.Upload(pattern),
+          context.Upload(patterns)};
+}
+
+NeighbourTable Lattice::Neighbours(int parity, Precision precision) const {
+  const Tables& tables = tables_[parity][static_cast<int>(precision)];
+  return {tables.first.data(), tables.second.data(), tables.pattern.data(), tables.patterns.data(),
+          slots_per_parity()};
+}
+
+}  // namespace quarkd

@@ -1,0 +1,49 @@
+// The fine lattice on one rank: its bricks, neighbour tables and halos. Immutable.
+//
+// Any even extents work. Where X is not a multiple of 4, half of each last brick is padding.
+#pragma once
+
+#include <array>
+
+#include "kernels/lattice/halo.h"
+#include "kernels/lattice/neighbours.h"
+#include "kernels/lattice/site_layout.h"
+
+namespace quarkd {
+
+inline constexpr Dims kBrick = {4, 2, 2, 2};
+
+class Lattice {
+ public:
+  // `dims` must pass ValidateDims.
+  Lattice(Context& context, const Dims& dims);
+
+  // Slots in both parities, padding included.
+  static int64_t SlotCount(const Dims& dims);
+  // The most backend memory that the tables take.
+  static size_t BytesNeeded(const Dims& dims);
+
+  const Dims& dims() const { return layout_.dims(); }
+  const SiteLayout& layout() const { return layout_; }
+  int32_t slots_per_parity() const { return layout_.cells() / 2 * kChunk; }
+  // For kernels in `precision` that write sites of `parity`.
+  NeighbourTable Neighbours(int parity, Precision precision) const;
+  // The ghosts, of the other parity, that those kernels read.
+  const Halo& halo(int parity) const { return halos_[parity]; }
+
+ private:
+  struct Tables {
+    DeviceArray<int32_t> first, second, pattern;
+    DeviceArray<std::byte> patterns;
+  };
+
+  std::vector<int32_t> NeighbourSlots(const Communicator& communicator, int parity);
+  static Tables GroupNeighbours(Context& context, const std::vector<int32_t>& neighbours,
+                                Precision precision);
+
+  SiteLayout layout_;
+  std::array<Halo, 2> halos_;
+  Tables tables_[2][2];  // [parity][precision]
+};
+
+}  // namespace quarkd

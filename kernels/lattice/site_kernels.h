@@ -1,0 +1,82 @@
+// Kernels that move or fill whole sites, on any lattice.
+#pragma once
+
+#include "kernels/runtime/lanes.h"
+
+namespace quarkd {
+
+// Directions are 2 * axis, plus 1 for backward.
+inline constexpr int kDirections = 8;
+
+// Where the components of a site lie. Sites fill the slots of cells: a cell is a brick of 16 on
+// the fine lattice, and one site on a coarse one.
+struct SiteAddress {
+  int lanes = 1;  // Slots per cell.
+  int components = 0;
+
+  QUARKD_INLINE int cell_elements() const { return RoundUp(components * lanes, kChunk); }
+  QUARKD_INLINE int64_t Element(int32_t slot, int component) const {
+    return int64_t{slot / lanes} * cell_elements() + component * lanes + slot % lanes;
+  }
+};
+
+// Between a field and an array in natural order, multiplying by `scale`. One task per site.
+struct ReorderSites {
+  double* field;
+  Complex<double>* natural;
+  const int32_t* slots;
+  SiteAddress address;
+  double scale;
+  bool to_field;
+
+  template <class Target>
+  QUARKD_INLINE void Run(int64_t site) const {
+    using L = OneLane<double>;
+    const int64_t first = address.Element(slots[site], 0);
+    for (int c = 0; c < address.components; ++c) {
+      double* stored = field + RealIndex(first + c * address.lanes);
+      Complex<double>& value = natural[site * address.components + c];
+      if (to_field) {
+        L::Store(stored, Scaled(value, scale));
+      } else {
+        value = Scaled(L::Load(stored), scale);
+      }
+    }
+  }
+};
+
+// Noise that depends on the seed, the site and the component alone. One task per site.
+struct FillNoise {
+  float* field;
+  const int32_t* slots;
+  SiteAddress address;
+  uint64_t seed;
+
+  template <class Target>
+  QUARKD_INLINE void Run(int64_t site) const {
+    const int64_t first = address.Element(slots[site], 0);
+    const uint64_t stream = MixBits(seed) + site * address.components;
+    for (int c = 0; c < address.components; ++c) {
+      OneLane<float>::Store(field + RealIndex(first + c * address.lanes), NoiseAt(stream + c));
+    }
+  }
+};
+
+// Copies the listed cells of a field, one after another. One task per piece.
+struct PackCells {
+  struct alignas(16) Piece {
+    uint32_t words[4];
+  };
+  Piece* packed;
+  const Piece* field;
+  const int32_t* cells;
+  int pieces_per_cell;
+
+  template <class Target>
+  QUARKD_INLINE void Run(int64_t task) const {
+    packed[task] =
+        field[int64_t{cells[task / pieces_per_cell]} * pieces_per_cell + task % pieces_per_cell];
+  }
+};
+
+}  // namespace quarkd

@@ -1,0 +1,60 @@
+#include "kernels/lattice/site_layout.h"
+
+#include <algorithm>
+
+#include "kernels/runtime/kernel_list.h"
+
+namespace quarkd {
+
+SiteLayout::SiteLayout(Context& context, const Dims& dims, int lanes, int parts, int64_t cells,
+                       std::vector<int32_t> slots)
+    : dims_(dims),
+      lanes_(lanes),
+      parts_(parts),
+      cells_(cells),
+      slots_(std::move(slots)),
+      device_slots_(context.Upload(slots_)) {}
+
+SiteLayout SiteLayout::ForCoarseLattice(Context& context, const Dims& dims) {
+  const bool bipartite = std::ranges::all_of(dims, [](int extent) { return extent % 2 == 0; });
+  const int64_t volume = Volume(dims);
+  std::vector<int32_t> slots(volume);
+  for (int64_t site = 0; site < volume; ++site) {
+    slots[site] = bipartite ? Parity(NaturalCoordinate(dims, site)) * volume / 2 + site / 2 : site;
+  }
+  return {context, dims, 1, bipartite ? 2 : 1, volume, std::move(slots)};
+}
+
+void SiteLayout::Reorder(Context& context, const Field& field,
+                         const DeviceArray<std::complex<double>>& array, double scale,
+                         bool to_field) const {
+  const int components = array.size() / slots_.size();
+  context.backend().Launch(
+      {ReorderSites{field.data<double>(), reinterpret_cast<Complex<double>*>(array.data()),
+                    device_slots(), Address(components), scale, to_field},
+       Volume(dims_), 4 * components});
+}
+
+Field SiteLayout::Import(Context& context, std::span<const std::complex<double>> natural,
+                         double scale) const {
+  Field field = Field::Zeros(context, Shape(natural.size() / slots_.size(), Precision::kDouble));
+  Reorder(context, field, context.Upload(natural), scale, true);
+  return field;
+}
+
+void SiteLayout::Export(Context& context, std::span<std::complex<double>> natural,
+                        const Field& field, double scale) const {
+  const auto array = context.Allocate<std::complex<double>>(natural.size());
+  Reorder(context, field, array, scale, false);
+  context.backend().Download(natural.data(), array.data(), natural.size_bytes());
+}
+
+Field SiteLayout::Noise(Context& context, int components, uint64_t seed) const {
+  Field field = Field::Zeros(context, Shape(components, Precision::kSingle));
+  context.backend().Launch(
+      {FillNoise{field.data<float>(), device_slots(), Address(components), seed}, Volume(dims_),
+       4 * components});
+  return field;
+}
+
+}  // namespace quarkd

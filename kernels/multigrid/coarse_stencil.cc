@@ -1,0 +1,146 @@
+#include "kernels/multigrid/coarse_stencil.h"
+
+#include "kernels/blas/blas.h"
+#include "kernels/multigrid/galerkin.h"
+#include "kernels/multigrid/product.h"
+#include "kernels/runtime/kernel_list.h"
+#include "kernels/runtime/status.h"
+
+namespace quarkd {
+
+absl::StatusOr<std::shared_ptr<const CoarseStencil>> CoarseStencil::Build(
+    Context& context, const Stencil& fine, const Aggregation& aggregation, const Batch& basis) {
+  auto coarse = std::make_shared<CoarseStencil>();
+  coarse->layout_ = aggregation.coarse_layout();
+  coarse->components_ = 2 * basis.size();
+  coarse->counting_ = CountingTable(context, coarse->site_elements());
+  coarse->FindNeighbours(context);
+  QUARKD_ASSIGN_OR_RETURN(const CoarseMatrices matrices,
+                          GalerkinProduct(context, fine, aggregation, basis));
+  coarse->diagonal_ = matrices.diagonal;
+  QUARKD_RETURN_IF_ERROR(coarse->Precondition(context, matrices.hops));
+  return coarse;
+}
+
+void CoarseStencil::FindNeighbours(Context& context) {
+  const Dims& dims = layout_->dims();
+  const int64_t sites = sites_per_part();
+  for (int part = 0; part < parts(); ++part) {
+    halos_[part] = Halo(sites);
+    std::vector<int32_t> table(sites * kDirections * components_);
+    for (int direction = 0; direction < kDirections; ++direction) {
+      for (int64_t site = 0; site < Volume(dims); ++site) {
+        const Coordinate x = NaturalCoordinate(dims, site);
+        const int32_t slot = layout_->Slot(x);
+        if (slot / sites != part) continue;
+        const Step step = StepFrom(dims, x, direction);
+        int32_t source = layout_->Slot(step.site) % sites;
+        if (step.wraps && context.communicator().IsSplit(direction / 2)) {
+          source = halos_[part].Ghost(direction, source);
+        }
+        int32_t* entries = &table[(slot % sites * kDirections + direction) * components_];
+        for (int c = 0; c < components_; ++c) entries[c] = source * site_elements() + c;
+      }
+    }
+    halos_[part].Seal(context);
+    neighbours_[part] = context.Upload(table);
+  }
+}
+
+absl::Status CoarseStencil::Precondition(Context& context, const Batch& hops) {
+  Backend& backend = context.backend();
+  const int64_t sites = layout_->cells();
+  inverse_diagonal_ = Converted(context, diagonal_, Precision::kSingle);
+  int singular = 0;
+  const auto flag = context.Upload(std::vector{singular});
+  backend.Launch({InvertSiteMatrices{inverse_diagonal_.data<float>(), components_, flag.data()},
+                  sites, matrix_elements() * components_});
+  backend.Download(&singular, flag.data(), sizeof singular);
+
+  // The columns of every hop matrix form the batch.
+  links_ = Field(context, {sites * kDirections * matrix_elements()});
+  const Batch link_columns = MatrixColumns(links_, kDirections * components_, site_elements());
+  Batch hop_columns;
+  for (const Field& hop : hops) {
+    const Batch columns = MatrixColumns(hop, components_, site_elements());
+    hop_columns.insert(hop_columns.end(), columns.begin(), columns.end());
+  }
+  GatherProduct product = SiteProduct(inverse_diagonal_, sites);
+  product.in.site_stride = matrix_elements();
+  product.out.site_stride = kDirections * matrix_elements();
+  RunProduct(context, product, link_columns, hop_columns);
+
+  QUARKD_RETURN_IF_ERROR(context.Wait());
+  if (singular != 0) {
+    return absl::AbortedError("the multigrid setup failed: a coarse site's matrix is singular");
+  }
+  return absl::OkStatus();
+}
+
+GatherProduct CoarseStencil::SiteProduct(const Field& matrices, int64_t sites) const {
+  const Gather own = {counting_.data(), 0, site_elements(), 0};
+  return {.matrices = matrices.data<float>(),
+          .matrix_stride = matrix_elements(),
+          .sites = sites,
+          .chiralities = 1,
+          .rows = static_cast<int>(site_elements()),  // The zero rows write the padding.
+          .depth = components_,
+          .in = own,
+          .out = own,
+          .whole_chunks = true};
+}
+
+void CoarseStencil::MultiplySites(Context& context, const Field& matrices, int part,
+                                  const Batch& out, const ScaledBatch& in,
+                                  const Addends& addends) const {
+  RunProduct(context, SiteProduct(part == 0 ? matrices : matrices.Half(1), sites_per_part()), out,
+             *in.batch, in.factor, addends);
+}
+
+void CoarseStencil::MultiplyLinks(Context& context, const Batch& out, const Sweep& sweep,
+                                  const Addends& addends) const {
+  Batch in = *sweep.hop.batch;
+  if (const Halo& halo = halos_[sweep.part]; !halo.empty()) {
+    // A gather needs one base address, so the ghosts follow a copy of the field.
+    for (Field& field : in) {
+      const int64_t ghost_elements = halo.GhostShape(field.shape()).elements;
+      const Field extended(context, {field.elements() + ghost_elements});
+      Convert(context, extended.Slice(0, field.elements()), field);
+      halo.Exchange(context, extended.Slice(field.elements(), ghost_elements), field);
+      field = extended;
+    }
+  }
+  if (!context.backend().ok()) return;
+  GatherProduct product = SiteProduct(sweep.part == 0 ? links_ : links_.Half(1), sites_per_part());
+  product.matrix_stride *= kDirections;
+  product.in = {neighbours_[sweep.part].data(), kDirections * components_, 0, 0};
+  if (sweep.direction == kAllDirections) {
+    product.depth *= kDirections;
+  } else {
+    product.matrices += 2 * sweep.direction * matrix_elements();
+    product.in.table += sweep.direction * components_;
+  }
+  RunProduct(context, product, out, in, sweep.hop.factor, addends);
+}
+
+void CoarseStencil::Run(Context& context, const Batch& out, const Sweep& sweep) const {
+  if (sweep.adjoint) {
+    return context.backend().Fail(absl::InternalError("a coarse operator has no adjoint sweep"));
+  }
+  const bool inverse = sweep.form == Sweep::Form::kInverseDiagonal;
+  if (sweep.hop.batch == nullptr) {
+    MultiplySites(context, inverse ? inverse_diagonal_ : diagonal_, sweep.part, out, sweep.site,
+                  sweep.addends);
+  } else if (inverse) {
+    MultiplyLinks(context, out, sweep, sweep.addends);
+    if (sweep.site.batch != nullptr) {
+      MultiplySites(context, inverse_diagonal_, sweep.part, out, sweep.site, {{{1, &out}}});
+    }
+  } else {
+    const Batch sum = MakeBatch(context, part_shape(), out.size());
+    MultiplyLinks(context, sum, sweep, {sweep.site});
+    MultiplySites(context, diagonal_, sweep.part, out, {1, &sum}, sweep.addends);
+  }
+}
+
+}  // namespace quarkd

@@ -1,0 +1,20 @@
+find_package(Eigen3 CONFIG REQUIRED)
+
+quarkd_library(quarkd_solvers
+  SOURCES
+    batch_solver.cc
+    bicgstab.cc
+    cg.cc
+    dirac_system.cc
+    gcr.cc
+    krylov.cc
+    memory_needs.cc
+    multigrid_cycle.cc
+    multigrid_options.cc
+    multigrid_setup.cc
+    polynomial.cc
+    reduced_system.cc
+    selftest.cc
+    source.cc
+  LIBRARIES quarkd_kernels absl::str_format)
+target_link_libraries(quarkd_solvers PRIVATE Eigen3::Eigen)

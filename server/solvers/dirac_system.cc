@@ -1,0 +1,28 @@
+#include "server/solvers/dirac_system.h"
+
+#include "kernels/dirac/wilson_stencil.h"
+#include "kernels/lattice/lattice.h"
+#include "kernels/runtime/status.h"
+
+namespace quarkd {
+
+absl::StatusOr<std::shared_ptr<const DiracSystem>> DiracSystem::Build(
+    Context& context, const GaugeField& gauge, const WilsonParameters& parameters) {
+  QUARKD_ASSIGN_OR_RETURN(const auto exact, WilsonStencil::Build(context, gauge, parameters));
+  auto system = std::make_shared<DiracSystem>();
+  system->lattice_ = gauge.lattice();
+  system->exact_ = exact;
+  system->sloppy_ = exact->InPrecision(context, Precision::kSingle);
+  QUARKD_RETURN_IF_ERROR(context.Wait());
+  return system;
+}
+
+size_t DiracSystem::BytesNeeded(const Dims& dims, const WilsonParameters& parameters) {
+  constexpr size_t kSmallBlocks = 4096;
+  return WilsonStencil::Bytes(dims, parameters, Precision::kDouble) +
+         WilsonStencil::Bytes(dims, parameters, Precision::kSingle) + kSmallBlocks;
+}
+
+const Dims& DiracSystem::dims() const { return lattice_->dims(); }
+
+}  // namespace quarkd

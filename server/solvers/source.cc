@@ -1,0 +1,92 @@
+#include "server/solvers/source.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "kernels/dirac/gamma.h"
+#include "kernels/lattice/site_layout.h"
+
+namespace quarkd {
+namespace {
+
+// The largest entry is scaled to about 2^this, so that a residual of 1e-16 still has a
+// single-precision square.
+constexpr int kTargetExponent = 16;
+constexpr int kExponentLimit = 900;
+
+absl::StatusOr<ScaledSource> Make(Context& context, const SiteLayout& layout,
+                                  const PointSource& point) {
+  for (int mu = 0; mu < 4; ++mu) {
+    if (point.site[mu] < 0 || point.site[mu] >= layout.dims()[mu]) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("the source's ", kAxisNames[mu], " coordinate is ", point.site[mu],
+                       "; it must be from 0 to ", layout.dims()[mu] - 1));
+    }
+  }
+  if (point.spin < 0 || point.spin > 3 || point.colour < 0 || point.colour > 2) {
+    return absl::InvalidArgumentError(absl::StrCat("the source has spin ", point.spin,
+                                                   " and colour ", point.colour,
+                                                   "; they run from 0 to 3 and 0 to 2"));
+  }
+  const ScaledSource source = {
+      Field::Zeros(context, layout.Shape(kSpinorComponents, Precision::kDouble)),
+      std::ldexp(1, kTargetExponent)};
+  const int64_t element = layout.Address(kSpinorComponents)
+                              .Element(layout.Slot(point.site), point.spin * 3 + point.colour);
+  if (context.backend().ok()) {
+    context.backend().Upload(source.field.data<double>() + RealIndex(element), &source.scale,
+                             sizeof(double));
+  }
+  return source;
+}
+
+// Without its sign, a double's bits order it by magnitude, with infinity and NaN on top.
+double LargestPart(ArraySource array) {
+  const auto* parts = reinterpret_cast<const double*>(array.data());
+  uint64_t largest = 0;
+#pragma omp parallel for reduction(max : largest) if (array.size() > 65536)
+  for (size_t i = 0; i < 2 * array.size(); ++i) {
+    largest = std::max(largest, std::bit_cast<uint64_t>(parts[i]) << 1);
+  }
+  return std::bit_cast<double>(largest >> 1);
+}
+
+absl::StatusOr<ScaledSource> Make(Context& context, const SiteLayout& layout, ArraySource array) {
+  const int64_t size = Volume(layout.dims()) * kSpinorComponents;
+  if (std::ssize(array) != size) {
+    return absl::InvalidArgumentError(absl::StrCat("a source on ", ToString(layout.dims()), " has ",
+                                                   size, " complex numbers, not ", array.size()));
+  }
+  const double largest = LargestPart(array);
+  if (!std::isfinite(largest)) {
+    const int64_t index =
+        std::ranges::find_if(array,
+                             [](const std::complex<double>& z) {
+                               return !std::isfinite(z.real()) || !std::isfinite(z.imag());
+                             }) -
+        array.begin();
+    return absl::InvalidArgumentError(
+        absl::StrCat("the source is not finite: it has a NaN or an infinity at site ",
+                     ToString(NaturalCoordinate(layout.dims(), index / kSpinorComponents)),
+                     ", spin ", index % kSpinorComponents / 3, ", colour ", index % 3));
+  }
+  const int exponent = largest == 0 ? 0 : std::ilogb(largest);
+  if (std::abs(exponent) > kExponentLimit) {
+    return absl::InvalidArgumentError(absl::StrCat("the source's largest entry is ", largest,
+                                                   "; it must be zero or from 2^-", kExponentLimit,
+                                                   " to 2^", kExponentLimit));
+  }
+  const double scale = std::ldexp(1, kTargetExponent - exponent);
+  return ScaledSource{layout.Import(context, array, scale), scale};
+}
+
+}  // namespace
+
+absl::StatusOr<ScaledSource> MakeSource(Context& context, const SiteLayout& layout,
+                                        const Source& source) {
+  return std::visit([&](const auto& described) { return Make(context, layout, described); },
+                    source);
+}
+
+}  // namespace quarkd

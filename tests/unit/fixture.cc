@@ -1,0 +1,73 @@
+#include "tests/unit/fixture.h"
+
+#include <algorithm>
+
+#include "kernels/blas/blas.h"
+#include "kernels/dirac/stencil.h"
+
+namespace quarkd {
+
+Bench::Bench(const BackendOptions& options, std::array<bool, 4> wrapped)
+    : context(Must(Backend::Create(options)), std::make_shared<SingleRank>(wrapped)) {}
+
+std::shared_ptr<const DiracSystem> Bench::System(const Dims& dims, const Numbers& links,
+                                                 const WilsonParameters& parameters) {
+  return Must(
+      DiracSystem::Build(context, *Must(GaugeField::Upload(context, dims, links)), parameters));
+}
+
+std::shared_ptr<const MultigridSetup> Bench::Setup(const DiracSystem& system,
+                                                   const MultigridOptions& options) {
+  return Must(MultigridSetup::Build(context, system, Must(PlanMultigrid(system.dims(), options))));
+}
+
+Field Bench::Put(const Stencil& stencil, const Numbers& numbers) {
+  return Converted(context, stencil.layout().Import(context, numbers), stencil.precision());
+}
+
+Numbers Bench::Get(const Stencil& stencil, const Field& field) {
+  Numbers numbers(Volume(stencil.layout().dims()) * stencil.components());
+  stencil.layout().Export(context, numbers, Converted(context, field, Precision::kDouble));
+  EXPECT_EQ(context.Wait(), absl::OkStatus());
+  return numbers;
+}
+
+Numbers Bench::Apply(const Stencil& stencil, const Numbers& in, bool adjoint) {
+  const Field out(context, stencil.shape());
+  stencil.Apply(context, {out}, {Put(stencil, in)}, adjoint);
+  return Get(stencil, out);
+}
+
+std::vector<ColumnResult> Bench::Solve(const std::shared_ptr<const DiracSystem>& system,
+                                       Method method, const std::vector<Source>& sources,
+                                       const StoppingRule& rule,
+                                       std::shared_ptr<const MultigridSetup> setup) {
+  if (method == Method::kMultigrid && setup == nullptr) setup = Setup(*system);
+  BatchSolver solver(context, system, method, setup);
+  for (const Source& source : sources) Must(solver.Admit(source, rule));
+  return Drain(solver);
+}
+
+std::vector<ColumnResult> Drain(BatchSolver& solver) {
+  std::vector<ColumnResult> results;
+  while (solver.size() > 0) {
+    for (ColumnResult& result : Must(solver.Advance())) results.push_back(std::move(result));
+  }
+  std::ranges::sort(results, {}, &ColumnResult::id);
+  return results;
+}
+
+std::vector<BackendOptions> HostBackends() {
+  std::vector<BackendOptions> backends = {{BackendKind::kEmulated}};
+  for (const char* set : {"avx512", "avx2", "baseline"}) {
+    const BackendOptions options = {BackendKind::kCpu, 0, set};
+    if (Backend::Create(options).ok()) backends.push_back(options);
+  }
+  return backends;
+}
+
+std::string Name(const BackendOptions& options) {
+  return options.kind == BackendKind::kEmulated ? "emulated" : "cpu " + options.instruction_set;
+}
+
+}  // namespace quarkd
