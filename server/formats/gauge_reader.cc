@@ -92,7 +92,7 @@ absl::Status VerifyUnitarity(const HostGauge& gauge, TimeBoundary boundary,
       unitarity.bad_links, 4 * Volume(gauge.dims), worst, unitarity.deviation, kUnitarityTolerance);
   if (!options.allow_non_unitary) {
     return absl::InvalidArgumentError(
-        absl::StrCat(what, "; the allow-non-unitary option waives this check"));
+        absl::StrCat(what, "; the ignore-unitarity option waives this check"));
   }
   report.notes.push_back(absl::StrCat("Waived: ", what, "."));
   return absl::OkStatus();
