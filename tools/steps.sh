@@ -1,0 +1,71 @@
+# Sourced by ./dev after tools/install.sh: the steps that its commands are made of.
+: "${root:?}"
+
+# The CUDA toolkit's installer does not put nvcc on the PATH.
+PATH=$PATH:/usr/local/cuda/bin
+
+# CMake remembers compilers and libraries, so it starts afresh when they may have changed.
+configure() {
+  local stamp=$root/build/inputs.txt inputs fresh=()
+  inputs="$root $QUARKD_DEPS ${CXX:-} $(command -v nvcc || true)"
+  stamp_is "$stamp" "$inputs" || fresh=(--fresh)
+  cmake -S "$root" --preset "${QUARKD_PRESET:-default}" "${fresh[@]}" |
+    sed -n 's/^-- quarkd: /dev: /p' >&2
+  echo "$inputs" >"$stamp"
+}
+
+# build [TARGET...]
+build() {
+  configure
+  cmake --build "$root/build" --target "${@:-all}" >&2
+}
+
+lint() {
+  local folders=(client kernels server tests)
+  cd "$root" || exit
+  say "shellcheck, clang-format, ruff, mypy"
+  shellcheck --shell=bash dev .ci/run tools/*.sh
+  shellcheck tools/gpu-bundle/*
+  find "${folders[@]}" -regex '.*\.\(h\|cc\|cu\)' -exec clang-format --dry-run --Werror {} +
+  ruff check .
+  ruff format --check .
+  mypy
+  # clang-tidy needs the generated headers. It cannot parse CUDA, so it sees the kernel bodies
+  # through the host build.
+  build quarkd_proto
+  say "clang-tidy"
+  sed -En 's/^ *"file": "(.*\.cc)",?$/\1/p' build/compile_commands.json | sort -u |
+    xargs -d '\n' -n 1 -P "$(nproc)" clang-tidy --quiet -p build --extra-arg=-w 2>&1 |
+    sed -E '/^[0-9]+ warnings? generated/d'
+}
+
+# Everything but the NVIDIA driver travels, the C library and its loader too, so that the host's
+# distribution does not matter.
+gpu_bundle() {
+  local bundle=$root/build/gpu-bundle programs=(quarkd quark quarkd_kernel_bench)
+  local limit_mib=40 name libraries libc
+  configure
+  grep -q '\.cu"' "$root/build/compile_commands.json" ||
+    fail "a GPU bundle needs a CUDA build: put the CUDA toolkit's nvcc on the PATH"
+  build "${programs[@]}"
+
+  rm -rf "$bundle"
+  mkdir -p "$bundle"/{bin,lib,libexec}
+  cp "$root/tools/gpu-bundle/run" "$root/LICENSE" "$bundle"
+  for name in "${programs[@]}"; do
+    cp "$root/build/bin/$name" "$bundle/libexec"
+    cp "$root/tools/gpu-bundle/launcher" "$bundle/bin/$name"
+  done
+  mapfile -t libraries < <(ldd "$bundle"/libexec/* |
+    sed -En '/libcuda\.so/d; s|^\s(.* => )?(/.*) \(0x.*|\2|p' | sort -u)
+  # The driver loads these parts of the C library, and they must match the rest of it.
+  libc=$(printf '%s\n' "${libraries[@]}" | grep '/libc\.so')
+  libraries+=("${libc%/*}"/{libdl.so.2,libpthread.so.0,librt.so.1})
+  for name in "${libraries[@]}"; do install "$name" "$bundle/lib"; done
+  strip "$bundle"/{lib,libexec}/*
+
+  local size_mib
+  size_mib=$(du -sm --apparent-size "$bundle" | cut -f 1)
+  ((size_mib < limit_mib)) || fail "$bundle has $size_mib MiB; the limit is $limit_mib"
+  say "made $bundle ($size_mib MiB). Copy it to the GPU host, and start its run script there."
+}
