@@ -1,0 +1,219 @@
+#include "client/cpp/messages.h"
+
+#include <absl/strings/str_format.h>
+
+#include <algorithm>
+
+namespace quarkd::client {
+namespace {
+
+static_assert(static_cast<int>(Method::kAuto) == v1::METHOD_AUTO &&
+              static_cast<int>(Method::kMultigrid) == v1::METHOD_MG &&
+              static_cast<int>(Method::kBiCgStab) == v1::METHOD_BICGSTAB &&
+              static_cast<int>(Method::kCg) == v1::METHOD_CG &&
+              static_cast<int>(Method::kGcr) == v1::METHOD_GCR);
+
+template <typename Values, typename Repeated>
+void Assign(const Values& values, Repeated* field) {
+  field->Assign(values.begin(), values.end());
+}
+
+Dims DecodeDims(const google::protobuf::RepeatedField<int32_t>& field) {
+  Dims dims = {};
+  std::copy_n(field.begin(), std::min(field.size(), 4), dims.begin());
+  return dims;
+}
+
+absl::Status DecodeOutcome(const v1::Outcome& outcome) {
+  return {static_cast<absl::StatusCode>(outcome.code()), outcome.message()};
+}
+
+void EncodeMultigrid(const Multigrid& multigrid, v1::Multigrid& message) {
+  message.set_levels(multigrid.levels);
+  for (const Coarsening& step : multigrid.coarsenings) {
+    v1::Coarsening& out = *message.add_coarsenings();
+    if (step.block) Assign(*step.block, out.mutable_block());
+    out.set_vectors(step.vectors);
+    out.set_setup_iterations(step.setup_iterations);
+    out.set_smoother_steps(step.smoother_steps);
+    out.set_coarse_tolerance(step.coarse_tolerance);
+    out.set_coarse_iterations(step.coarse_iterations);
+  }
+  if (multigrid.refinements) message.set_refinements(*multigrid.refinements);
+  message.set_restart(multigrid.restart);
+  message.set_seed(multigrid.seed);
+}
+
+std::optional<Multigrid> DecodeMultigrid(const v1::Multigrid& message) {
+  if (message.coarsenings().empty()) return std::nullopt;
+  Multigrid multigrid = {.levels = message.levels(),
+                         .refinements = message.refinements(),
+                         .restart = message.restart(),
+                         .seed = message.seed()};
+  for (const v1::Coarsening& step : message.coarsenings()) {
+    multigrid.coarsenings.push_back({.block = DecodeDims(step.block()),
+                                     .vectors = step.vectors(),
+                                     .setup_iterations = step.setup_iterations(),
+                                     .smoother_steps = step.smoother_steps(),
+                                     .coarse_tolerance = step.coarse_tolerance(),
+                                     .coarse_iterations = step.coarse_iterations()});
+  }
+  return multigrid;
+}
+
+MemoryUse DecodeMemory(const v1::MemoryUse& use) {
+  return {.limit = use.limit(), .in_use = use.in_use(), .pooled = use.pooled(), .peak = use.peak()};
+}
+
+// For a message whose fields are all uint64.
+Counts DecodeCounts(const google::protobuf::Message& message) {
+  Counts counts;
+  for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
+    const google::protobuf::FieldDescriptor* field = message.GetDescriptor()->field(i);
+    counts.emplace_back(std::string(field->name()),
+                        message.GetReflection()->GetUInt64(message, field));
+  }
+  return counts;
+}
+
+}  // namespace
+
+v1::Precision Encode(Precision precision) {
+  return precision == Precision::kSingle ? v1::PRECISION_SINGLE : v1::PRECISION_DOUBLE;
+}
+
+v1::LoadOptions Encode(const LoadOptions& options) {
+  v1::LoadOptions message;
+  message.set_ignore_checksum(options.ignore_checksum);
+  message.set_ignore_unitarity(options.ignore_unitarity);
+  message.set_reunitarise(options.reunitarise);
+  if (options.dims) Assign(*options.dims, message.mutable_dims());
+  return message;
+}
+
+v1::GenerateGaugeRequest Encode(const GenerateOptions& options) {
+  v1::GenerateGaugeRequest message;
+  Assign(options.dims, message.mutable_dims());
+  message.set_beta(options.beta);
+  message.set_seed(options.seed);
+  if (options.sweeps) message.set_sweeps(*options.sweeps);
+  if (options.overrelaxation) message.set_overrelaxation(*options.overrelaxation);
+  return message;
+}
+
+v1::Operator Encode(const Operator& dirac) {
+  v1::Operator message;
+  message.set_action(dirac.action == Action::kClover ? v1::ACTION_CLOVER : v1::ACTION_WILSON);
+  if (dirac.mass) message.set_mass(*dirac.mass);
+  if (dirac.kappa) message.set_kappa(*dirac.kappa);
+  message.set_csw(dirac.csw);
+  if (dirac.csw_t) message.set_csw_t(*dirac.csw_t);
+  message.set_xi(dirac.xi);
+  message.set_nu(dirac.nu);
+  Assign(dirac.boundary, message.mutable_boundary());
+  return message;
+}
+
+v1::Solver Encode(const Solver& solver) {
+  v1::Solver message;
+  message.set_method(static_cast<v1::Method>(solver.method));
+  message.set_tolerance(solver.tolerance);
+  message.set_max_iterations(solver.max_iterations);
+  if (solver.multigrid != Multigrid{})
+    EncodeMultigrid(solver.multigrid, *message.mutable_multigrid());
+  return message;
+}
+
+v1::PointSource Encode(const PointSource& point) {
+  v1::PointSource message;
+  Assign(point.site, message.mutable_site());
+  Assign(point.components, message.mutable_components());
+  return message;
+}
+
+GaugeInfo Decode(const v1::GaugeInfo& info) {
+  return {.format = info.format(),
+          .dims = DecodeDims(info.dims()),
+          .plaquette = info.plaquette(),
+          .link_trace = info.link_trace(),
+          .digest = info.digest(),
+          .checksum = info.checksum(),
+          .stored_bits = info.stored_bits(),
+          .unitarity_error = info.unitarity_error(),
+          .antiperiodic_sign_removed = info.antiperiodic_sign_removed(),
+          .open_boundary = info.open_boundary(),
+          .notes = {info.notes().begin(), info.notes().end()}};
+}
+
+Progress Decode(const v1::Progress& progress) {
+  switch (progress.stage()) {
+    case v1::STAGE_SETUP:
+      return {"setup", progress.fraction(), progress.detail()};
+    case v1::STAGE_SOLVE:
+      return {"solve", progress.fraction(),
+              absl::StrFormat("%d/%d columns, iteration %d, residual %.1e", progress.columns_done(),
+                              progress.columns(), progress.iterations(), progress.residual())};
+    case v1::STAGE_DONE:
+      return {"done", 1};
+    default:
+      return {"queued", 0};
+  }
+}
+
+ColumnResult Decode(const v1::ColumnResult& column) {
+  return {.status = DecodeOutcome(column.outcome()),
+          .iterations = column.iterations(),
+          .residual = column.residual(),
+          .pion = {column.pion().begin(), column.pion().end()},
+          .method = static_cast<Method>(column.method())};
+}
+
+SolveResult Decode(const v1::JobSummary& summary) {
+  return {.status = DecodeOutcome(summary.outcome()),
+          .method = static_cast<Method>(summary.method()),
+          .multigrid = DecodeMultigrid(summary.multigrid()),
+          .gauge_digest = summary.gauge_digest(),
+          .setup_id = summary.setup_id(),
+          .gauge_cached = summary.gauge_cached(),
+          .operator_cached = summary.operator_cached(),
+          .setup_cached = summary.setup_cached(),
+          .batch_id = summary.batch_id(),
+          .widest_batch = summary.widest_batch(),
+          .shared_with_jobs = summary.shared_with_jobs(),
+          .queue_seconds = summary.queue_seconds(),
+          .gauge_seconds = summary.gauge_seconds(),
+          .operator_seconds = summary.operator_seconds(),
+          .setup_seconds = summary.setup_seconds(),
+          .solve_seconds = summary.solve_seconds(),
+          .total_seconds = summary.total_seconds(),
+          .send_seconds = summary.send_seconds(),
+          .version = summary.version(),
+          .backend = summary.backend()};
+}
+
+DaemonStatus Decode(const v1::DaemonStatus& status) {
+  DaemonStatus out = {.version = status.version(),
+                      .backend = status.backend(),
+                      .backend_description = status.backend_description(),
+                      .uptime_seconds = status.uptime_seconds(),
+                      .memory = DecodeMemory(status.memory()),
+                      .host_memory = DecodeMemory(status.host_memory()),
+                      .counters = DecodeCounts(status.counters()),
+                      .handles = DecodeCounts(status.handles()),
+                      .active_jobs = status.active_jobs(),
+                      .running_columns = status.running_columns(),
+                      .pid = status.pid(),
+                      .peak_rss_bytes = status.peak_rss_bytes()};
+  for (const v1::Resident& resident : status.residents()) {
+    out.residents.push_back({.kind = resident.kind(),
+                             .id = resident.id(),
+                             .gauge_digest = resident.gauge_digest(),
+                             .dims = DecodeDims(resident.dims()),
+                             .description = resident.description(),
+                             .bytes = resident.bytes(),
+                             .in_use = resident.in_use()});
+  }
+  return out;
+}
+
+}  // namespace quarkd::client

@@ -1,0 +1,206 @@
+// What a client asks for and what it gets back. proto/quarkd/v1/ documents the fields of the same
+// names in full, and docs/conventions.md defines the operators.
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <array>
+#include <complex>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+namespace quarkd::client {
+
+// Both are in the order X, Y, Z, T. Arrays are C-ordered and indexed [t][z][y][x]...
+using Dims = std::array<int, 4>;
+using Coordinate = std::array<int, 4>;
+
+inline int64_t Volume(const Dims& dims) { return int64_t{dims[0]} * dims[1] * dims[2] * dims[3]; }
+
+// Complex numbers per site.
+inline constexpr int kLinkNumbers = 4 * 3 * 3;
+inline constexpr int kFermionNumbers = 4 * 3;
+inline constexpr int kPropagatorNumbers = kFermionNumbers * kFermionNumbers;
+
+// The caller's memory, in either precision. A vector or a span converts to these.
+using InputArray =
+    std::variant<std::span<const std::complex<double>>, std::span<const std::complex<float>>>;
+using OutputArray = std::variant<std::span<std::complex<double>>, std::span<std::complex<float>>>;
+
+struct Progress {
+  std::string stage;    // upload, generate, queued, setup, solve, done or download.
+  double fraction = 0;  // Of this stage, from 0 to 1. An estimate.
+  std::string detail;
+};
+using ProgressCallback = std::function<void(const Progress&)>;
+
+struct LoadOptions {
+  bool ignore_checksum = false;
+  bool ignore_unitarity = false;
+  bool reunitarise = false;
+  std::optional<Dims> dims;  // For a file that does not state its extents.
+};
+
+// A quenched field of the Wilson gauge action. The same options give the same links.
+struct GenerateOptions {
+  Dims dims = {};
+  double beta = 0;
+  uint64_t seed = 1;
+  std::optional<int> sweeps;          // The default thermalises.
+  std::optional<int> overrelaxation;  // Passes in each sweep.
+};
+
+enum class FileFormat { kIldg, kNersc };
+enum class Precision { kDouble, kSingle };
+
+struct GaugeInfo {
+  std::string format;
+  Dims dims = {};
+  double plaquette = 0;
+  double link_trace = 0;
+  std::string digest;
+  std::string checksum;  // verified, unverified or ignored.
+  int stored_bits = 0;
+  double unitarity_error = 0;
+  bool antiperiodic_sign_removed = false;
+  bool open_boundary = false;
+  std::vector<std::string> notes;
+};
+
+enum class Action { kWilson, kClover };
+
+struct Operator {
+  Action action = Action::kWilson;
+  std::optional<double> mass;  // Set exactly one of these two.
+  std::optional<double> kappa;
+  double csw = 0;
+  std::optional<double> csw_t;  // The default is csw.
+  double xi = 1;
+  double nu = 1;
+  std::array<double, 4> boundary = {0, 0, 0, 1};  // Angles in units of pi.
+};
+
+enum class Method { kAuto, kMultigrid, kBiCgStab, kCg, kGcr };
+
+// In both of these the daemon chooses what is zero or absent.
+struct Coarsening {
+  std::optional<Dims> block;
+  int vectors = 0;
+  int setup_iterations = 0;
+  int smoother_steps = 0;
+  double coarse_tolerance = 0;
+  int coarse_iterations = 0;
+
+  bool operator==(const Coarsening&) const = default;
+};
+struct Multigrid {
+  int levels = 0;
+  std::vector<Coarsening> coarsenings;  // Finest first.
+  std::optional<int> refinements;
+  int restart = 0;
+  uint64_t seed = 0;
+
+  bool operator==(const Multigrid&) const = default;
+};
+
+struct Solver {
+  Method method = Method::kAuto;
+  double tolerance = 1e-10;  // On the true residual |b - M x| / |b|.
+  int max_iterations = 0;    // 0 takes a cap that suits the method.
+  Multigrid multigrid;
+  double timeout_seconds = 0;  // 0 sets no limit.
+};
+
+struct PointSource {
+  Coordinate site = {};
+  std::vector<int> components;  // One column each, as 3 * spin + colour. Empty takes all 12.
+};
+// An array is one column, (T,Z,Y,X,spin,colour).
+using Source = std::variant<PointSource, InputArray>;
+
+struct SolveRequest {
+  Operator dirac;
+  std::vector<Source> sources;
+  Solver solver;
+};
+
+struct ColumnResult {
+  absl::Status status;  // ABORTED if the tolerance was not met.
+  int iterations = 0;
+  double residual = 0;       // The true one, recomputed in double. NaN if there never was one.
+  std::vector<double> pion;  // For each t, the sum of |x|^2. Empty if the column failed.
+  Method method = Method::kAuto;
+};
+
+struct SolveResult {
+  // For each t, |x|^2 summed over all columns: a point source's pion correlator. Empty on failure.
+  std::vector<double> Pion() const;
+
+  absl::Status status;  // Why the job was stopped, or else its first failed column's status.
+  std::vector<ColumnResult> columns;
+  Method method = Method::kAuto;
+  std::optional<Multigrid> multigrid;  // Every parameter as it was used.
+  std::string gauge_digest;
+  uint64_t setup_id = 0;
+  bool gauge_cached = false;
+  bool operator_cached = false;
+  bool setup_cached = false;
+  uint64_t batch_id = 0;
+  int widest_batch = 0;
+  int shared_with_jobs = 0;
+  // These five add up to total_seconds.
+  double queue_seconds = 0;
+  double gauge_seconds = 0;
+  double operator_seconds = 0;
+  double setup_seconds = 0;
+  double solve_seconds = 0;
+  double total_seconds = 0;
+  double send_seconds = 0;
+  std::string version;
+  std::string backend;
+};
+
+// In bytes.
+struct MemoryUse {
+  uint64_t limit = 0;
+  uint64_t in_use = 0;
+  uint64_t pooled = 0;
+  uint64_t peak = 0;
+};
+
+// A cached gauge field, operator or setup.
+struct Resident {
+  std::string kind;
+  uint64_t id = 0;
+  std::string gauge_digest;
+  Dims dims = {};
+  std::string description;
+  uint64_t bytes = 0;
+  bool in_use = false;
+};
+
+using Counts = std::vector<std::pair<std::string, uint64_t>>;
+
+struct DaemonStatus {
+  std::string version;
+  std::string backend;
+  std::string backend_description;
+  double uptime_seconds = 0;
+  MemoryUse memory;
+  MemoryUse host_memory;
+  std::vector<Resident> residents;
+  Counts counters;  // Since the start: setups_built, batches, jobs and so on.
+  Counts handles;   // Live sessions, gauges, fields and jobs.
+  uint64_t active_jobs = 0;
+  uint64_t running_columns = 0;
+  int64_t pid = 0;
+  uint64_t peak_rss_bytes = 0;
+};
+
+}  // namespace quarkd::client
