@@ -1,0 +1,139 @@
+"""Converts between the package's dataclasses and quarkd.v1 messages."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import fields
+from typing import Any, TypeVar, cast
+
+import grpc
+import numpy as np
+from google.protobuf.message import Message
+
+from quarkd.errors import InvalidArgumentError, QuarkdError, make_error
+from quarkd.options import Clover, Coarsening, Method, Multigrid, Point, Solver, Wilson
+from quarkd.progress import Progress
+from quarkd.results import Column, DaemonStatus, GaugeInfo, MemoryUse, Resident, Summary
+from quarkd.v1 import data_pb2, service_pb2, solve_pb2
+
+T = TypeVar("T")
+
+_METHODS = {name.removeprefix("METHOD_").lower(): value for name, value in solve_pb2.Method.items()}
+_METHOD_NAMES = {value: cast(Method, name) for name, value in _METHODS.items()}
+_CODES = {code.value[0]: code for code in grpc.StatusCode}
+
+
+def four(name: str, values: Iterable[T]) -> list[T]:
+    if np.shape(cast(Any, values)) != (4,):
+        raise InvalidArgumentError(f"{name} must be four numbers (x, y, z, t), not {values!r}")
+    return list(values)
+
+
+def four_integers(name: str, values: Sequence[int]) -> list[int]:
+    if not all(isinstance(n, int | np.integer) and abs(n) < 2**31 for n in four(name, values)):
+        raise InvalidArgumentError(f"{name} must be 32-bit integers, not {values!r}")
+    return [int(n) for n in values]
+
+
+def _encode(kind: type[T], options: object, **converted: Any) -> T:
+    """Builds a message from `converted` and, for the rest, the dataclass's like-named fields."""
+    return kind(**vars(options) | converted)
+
+
+def encode_operator(dirac: Wilson) -> solve_pb2.Operator:
+    if not isinstance(dirac, Wilson):
+        raise TypeError(f"the operator must be quarkd.Wilson or quarkd.Clover, not {dirac!r}")
+    if (dirac.mass is None) == (dirac.kappa is None):
+        raise InvalidArgumentError("give exactly one of mass and kappa")
+    action = solve_pb2.ACTION_CLOVER if isinstance(dirac, Clover) else solve_pb2.ACTION_WILSON
+    boundary = four("boundary", dirac.boundary)
+    return _encode(solve_pb2.Operator, dirac, action=action, boundary=boundary)
+
+
+def _encode_multigrid(multigrid: Multigrid) -> solve_pb2.Multigrid:
+    steps = []
+    for step in multigrid.coarsenings:
+        block = None if step.block is None else four_integers("block", step.block)
+        steps.append(_encode(solve_pb2.Coarsening, step, block=block))
+    return _encode(solve_pb2.Multigrid, multigrid, coarsenings=steps)
+
+
+def encode_solver(solver: Solver) -> solve_pb2.Solver:
+    if solver.method not in _METHODS:
+        known = ", ".join(_METHODS)
+        raise InvalidArgumentError(f"unknown method {solver.method!r}; choose from {known}")
+    return solve_pb2.Solver(
+        method=_METHODS[solver.method],
+        tolerance=solver.tol,
+        max_iterations=solver.max_iterations or 0,
+        multigrid=_encode_multigrid(solver.multigrid) if solver.multigrid else None,
+    )
+
+
+def encode_point(point: Point) -> solve_pb2.PointSource:
+    def chosen(name: str, value: int | None, count: int) -> Sequence[int]:
+        if value is not None and value not in range(count):
+            raise InvalidArgumentError(f"{name} is {value}; it must be from 0 to {count - 1}")
+        return range(count) if value is None else [value]
+
+    spins, colours = chosen("spin", point.spin, 4), chosen("colour", point.colour, 3)
+    return solve_pb2.PointSource(
+        site=four_integers("site", point.site),
+        components=[3 * spin + colour for spin in spins for colour in colours],
+    )
+
+
+def _decode(kind: type[T], message: Message, **converted: Any) -> T:
+    """Builds a dataclass from `converted` and, for the rest, the message's like-named fields."""
+    names = (field.name for field in fields(cast(Any, kind)) if field.name not in converted)
+    return kind(**{name: getattr(message, name) for name in names}, **converted)
+
+
+def _decode_counts(message: Message) -> dict[str, int]:
+    return {field.name: getattr(message, field.name) for field in message.DESCRIPTOR.fields}
+
+
+def decode_outcome(outcome: solve_pb2.Outcome) -> QuarkdError | None:
+    return make_error(_CODES[outcome.code], outcome.message) if outcome.code else None
+
+
+def decode_gauge_info(info: data_pb2.GaugeInfo) -> GaugeInfo:
+    return _decode(GaugeInfo, info, dims=tuple(info.dims), notes=tuple(info.notes))
+
+
+def decode_column(column: solve_pb2.ColumnResult, time_extent: int) -> Column:
+    return _decode(
+        Column,
+        column,
+        error=decode_outcome(column.outcome),
+        method=_METHOD_NAMES[column.method],
+        pion=np.array(column.pion) if column.pion else np.full(time_extent, np.nan),
+    )
+
+
+def decode_summary(summary: solve_pb2.JobSummary) -> Summary:
+    plan = summary.multigrid
+    steps = tuple(_decode(Coarsening, step, block=tuple(step.block)) for step in plan.coarsenings)
+    multigrid = _decode(Multigrid, plan, coarsenings=steps) if steps else None
+    return _decode(Summary, summary, method=_METHOD_NAMES[summary.method], multigrid=multigrid)
+
+
+def decode_progress(progress: solve_pb2.Progress) -> Progress:
+    stage = solve_pb2.Stage.Name(progress.stage).removeprefix("STAGE_").lower()
+    detail = progress.detail
+    if progress.stage == solve_pb2.STAGE_SOLVE:
+        detail = (
+            f"{progress.columns_done}/{progress.columns} columns, "
+            f"iteration {progress.iterations}, residual {progress.residual:.1e}"
+        )
+    return Progress(stage, progress.fraction, detail)
+
+
+def decode_status(status: service_pb2.DaemonStatus) -> DaemonStatus:
+    return _decode(
+        DaemonStatus,
+        status,
+        memory=_decode(MemoryUse, status.memory),
+        host_memory=_decode(MemoryUse, status.host_memory),
+        residents=tuple(_decode(Resident, one, dims=tuple(one.dims)) for one in status.residents),
+        counters=_decode_counts(status.counters),
+        handles=_decode_counts(status.handles),
+    )

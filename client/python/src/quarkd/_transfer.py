@@ -1,0 +1,160 @@
+"""Cuts arrays and files into checksummed chunks, and puts them together again."""
+
+import os
+import secrets
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
+
+import numpy as np
+import xxhash
+from numpy.typing import DTypeLike, NDArray
+
+from quarkd.errors import DataLossError, InvalidArgumentError
+from quarkd.progress import Progress, Reporter
+from quarkd.results import ComplexArray
+from quarkd.v1 import data_pb2
+
+Request = TypeVar("Request")
+
+_CHUNK_BYTES = 1 << 20
+# Sites that are transposed at a time: 288 KiB in double precision, which stays in the L2 cache.
+_TILE_SITES = 128
+
+_SINGLE, _DOUBLE = np.dtype("<c8"), np.dtype("<c16")
+
+
+def output_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    if np.dtype(dtype) not in (_SINGLE, _DOUBLE):
+        raise InvalidArgumentError(f"dtype must be complex64 or complex128, not {np.dtype(dtype)}")
+    return np.dtype(dtype)
+
+
+def precision(dtype: np.dtype[Any]) -> "data_pb2.Precision.ValueType":
+    return data_pb2.PRECISION_SINGLE if dtype == _SINGLE else data_pb2.PRECISION_DOUBLE
+
+
+def array_messages(
+    kind: Callable[..., Request], header: Any, array: NDArray[Any], report: Reporter
+) -> Iterator[Request]:
+    """The upload of an array (T,Z,Y,X,...) of any strides, without a copy of the whole."""
+    if array.dtype.kind not in "iufc":
+        raise InvalidArgumentError(f"the array must hold numbers, not {array.dtype}")
+    dtype = _SINGLE if np.can_cast(array.dtype, _SINGLE) else _DOUBLE
+    header.array.dims[:] = array.shape[3::-1]
+    header.array.precision = precision(dtype)
+    runs: Iterable[Any] = np.nditer(
+        array,
+        flags=["external_loop", "buffered", "zerosize_ok"],
+        op_dtypes=[dtype],
+        order="C",
+        casting="same_kind",
+        buffersize=_CHUNK_BYTES // dtype.itemsize,
+    )
+    pieces = (run.tobytes() for run in runs)
+    return _upload_messages(kind, header, pieces, array.size * dtype.itemsize, report)
+
+
+def file_messages(
+    header: data_pb2.GaugeHeader, file: BinaryIO, report: Reporter
+) -> Iterator[data_pb2.UploadGaugeRequest]:
+    header.file.size = os.fstat(file.fileno()).st_size
+    pieces = iter(lambda: file.read(_CHUNK_BYTES), b"")
+    return _upload_messages(data_pb2.UploadGaugeRequest, header, pieces, header.file.size, report)
+
+
+def _upload_messages(
+    kind: Callable[..., Request], header: Any, pieces: Iterable[bytes], size: int, report: Reporter
+) -> Iterator[Request]:
+    yield kind(header=header)
+    offset = 0
+    for data in pieces:
+        # From a dict the chunk is built in place; a Chunk would be copied once more.
+        yield kind(chunk={"offset": offset, "data": data, "xxh3": xxhash.xxh3_64_intdigest(data)})
+        offset += len(data)
+        report(Progress("upload", offset / max(size, offset)))
+
+
+def verified(chunk: data_pb2.Chunk, offset: int) -> bytes:
+    """The data of a chunk that must start at `offset`."""
+    data = chunk.data
+    if chunk.offset != offset or chunk.xxh3 != xxhash.xxh3_64_intdigest(data):
+        raise DataLossError(f"the chunk at byte {offset} was damaged on its way from the daemon")
+    return data
+
+
+def bytes_of(array: NDArray[Any]) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data
+
+
+class ChunkReader:
+    """Reads a stream of chunks in pieces of any size."""
+
+    def __init__(self, chunks: Iterator[data_pb2.Chunk]) -> None:
+        self._chunks = chunks
+        self._received = 0
+        self._rest = memoryview(b"")
+
+    def read_into(self, target: memoryview) -> None:
+        while len(target) > len(self._rest):
+            target[: len(self._rest)] = self._rest
+            target = target[len(self._rest) :]
+            chunk = next(self._chunks, None)
+            if chunk is None:
+                raise DataLossError(f"the daemon's array ended early, at byte {self._received}")
+            self._rest = memoryview(verified(chunk, self._received))
+            self._received += len(self._rest)
+        target[:] = self._rest[: len(target)]
+        self._rest = self._rest[len(target) :]
+
+    def finish(self) -> None:
+        if self._rest or next(self._chunks, None) is not None:
+            raise DataLossError("the daemon's array is longer than expected")
+
+
+def read_array(chunks: Iterator[data_pb2.Chunk], out: ComplexArray, report: Reporter) -> None:
+    reader = ChunkReader(chunks)
+    for t, time_slice in enumerate(out):
+        reader.read_into(bytes_of(time_slice))
+        report(Progress("download", (t + 1) / len(out)))
+    reader.finish()
+
+
+def read_propagator(
+    columns: Sequence[Iterator[data_pb2.Chunk]], out: ComplexArray, report: Reporter
+) -> None:
+    """Interleaves 12 solutions as they arrive, so that each byte of `out` is written once."""
+    readers = [ChunkReader(chunks) for chunks in columns]
+    # [source spin, source colour, site, sink spin, sink colour], and its map to the output's order.
+    tile = np.empty((4, 3, _TILE_SITES, 4, 3), out.dtype)
+    order = np.arange(tile.size).reshape(tile.shape).transpose(2, 3, 0, 4, 1).reshape(-1, 144)
+    rows = [bytes_of(row) for row in tile.reshape(12, -1)]
+    sites = out.reshape(-1, 144)
+    for index, start in enumerate(range(0, len(sites), _TILE_SITES)):
+        target = sites[start : start + _TILE_SITES]
+        for reader, row in zip(readers, rows, strict=True):
+            reader.read_into(row[: target.nbytes // 12])
+        # The default mode would go through a temporary array.
+        tile.take(order[: len(target)], out=target, mode="clip")
+        if index % 32 == 0:
+            report(Progress("download", start / len(sites)))
+    for reader in readers:
+        reader.finish()
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[BinaryIO]:
+    """A file that appears at `path` whole, or not at all."""
+    path = path.resolve()
+    if path.exists() and not path.is_file():
+        raise InvalidArgumentError(f"{path} exists and is not a regular file")
+    partial = path.with_name(f".quarkd-{secrets.token_hex(8)}.partial")
+    try:
+        with partial.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,97 @@
+"""What to solve, and how. docs/conventions.md defines the operators."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+Method = Literal["auto", "mg", "bicgstab", "cg", "gcr"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wilson:
+    """The Wilson operator. Give either `mass` or `kappa`, where mass = 1 / (2 kappa) - 4."""
+
+    mass: float | None = None
+    kappa: float | None = None
+    xi: float = 1.0
+    """The anisotropy."""
+    nu: float = 1.0
+    """The bare speed of light."""
+    boundary: Sequence[float] = (0, 0, 0, 1)
+    """The phase angles along x, y, z, t in units of pi. The default is antiperiodic in time."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Clover(Wilson):
+    """The Wilson operator with a clover term."""
+
+    csw: float = 0.0
+    csw_t: float | None = None
+    """For the planes that include time. None takes `csw`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Coarsening:
+    """One step from a lattice to the next coarser one. The daemon chooses what is left as None."""
+
+    block: Sequence[int] | None = None
+    """Sites per aggregate. Each extent must divide the finer lattice's."""
+    vectors: int | None = None
+    """Near-null vectors."""
+    setup_iterations: int | None = None
+    """Relaxation steps that make the first vectors."""
+    smoother_steps: int | None = None
+    """Operator applications after each coarse correction."""
+    coarse_tolerance: float | None = None
+    """The relative residual at which a solve on the coarser lattice stops."""
+    coarse_iterations: int | None = None
+    """The iteration cap of that solve."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Multigrid:
+    """The daemon chooses what is left as None. What is set is used as it is, or refused."""
+
+    levels: int | None = None
+    coarsenings: Sequence[Coarsening] = ()
+    """Finest first; at most levels - 1."""
+    refinements: int | None = None
+    """Passes that improve the vectors with the multigrid itself."""
+    restart: int | None = None
+    """Directions that the outer GCR keeps."""
+    seed: int | None = None
+    """Of the random starting vectors."""
+
+
+@dataclass(frozen=True)
+class Solver:
+    """The method and when it stops."""
+
+    method: Method = "auto"
+    tol: float = 1e-10
+    """On the true residual |b - M x| / |b| of each column."""
+    max_iterations: int | None = None
+    """None takes a cap that suits the method."""
+    multigrid: Multigrid | None = None
+    timeout: float | None = None
+    """Seconds after which the daemon stops the job."""
+
+
+@dataclass(frozen=True)
+class Point:
+    """Unit vectors at the site (x, y, z, t): 12 columns, or fewer if `spin` or `colour` is set.
+
+    Columns are ordered by spin, then colour.
+    """
+
+    site: Sequence[int] = (0, 0, 0, 0)
+    spin: int | None = None
+    colour: int | None = None
+
+
+@dataclass(frozen=True)
+class Block:
+    """A box of sites that does not wrap round the lattice. Both members are in x, y, z, t order."""
+
+    origin: Sequence[int]
+    extent: Sequence[int]
