@@ -1,0 +1,65 @@
+// An engine with a small gauge field, and ways to drive it that do not depend on timing.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "server/engine/engine.h"
+#include "tests/reference/wilson_reference.h"
+
+namespace quarkd {
+
+inline constexpr Dims kDims = {4, 4, 4, 4};
+
+struct JobResult {
+  JobSummary summary;
+  std::vector<ColumnReport> columns;  // In the order of their index.
+};
+
+// Whether `status` has `code`, and `text` in its message.
+testing::AssertionResult HasError(const absl::Status& status, absl::StatusCode code,
+                                  const std::string& text);
+
+class EngineTest : public testing::Test {
+ protected:
+  void SetUp() override { Restart({}); }
+  // Replaces the engine and `gauge_`. The backend is cpu unless another is named.
+  void Restart(BackendOptions backend, const EngineOptions& options = {});
+
+  std::shared_ptr<const HeldGauge> Load(reference::Links links, const Dims& dims = kDims);
+  std::shared_ptr<const HostField> MakeField(const reference::Spinor& values,
+                                             const Dims& dims = kDims);
+
+  // Clover on `gauge_`, with point sources that differ from column to column.
+  SolveRequest Request(int columns, Method method = Method::kBiCgStab) const;
+  // A job whose setup takes far longer than any test.
+  SolveRequest EndlessSetup() const;
+  // The least --memory under which `request` runs `columns` wide.
+  static size_t BytesFor(const SolveRequest& request, int columns);
+
+  std::shared_ptr<Job> Submit(const SolveRequest& request);
+  // The worker sees all of these jobs before it starts any.
+  std::vector<std::shared_ptr<Job>> SubmitTogether(const std::vector<SolveRequest>& requests);
+  static JobResult Finish(Job& job);
+  // Finishes a job, and checks its held solutions with the reference operator.
+  static JobResult Verify(const SolveRequest& request, Job& job);
+  static void VerifyColumn(const SolveRequest& request, Job& job, const ColumnReport& report);
+  JobResult Solve(const SolveRequest& request) { return Verify(request, *Submit(request)); }
+
+  // Returns once `condition` holds. Gives up, and fails the test, only if it seems to hang.
+  static void WaitUntil(const std::function<bool()>& condition);
+  static void WaitForStage(Job& job, JobStage stage);
+  // Waits until no column runs, nothing is pinned and the backend holds only the cache.
+  void WaitUntilIdle();
+
+  SchedulerSnapshot Snapshot() { return engine_->scheduler().Snapshot(); }
+  size_t HostBytes() { return engine_->host_memory().use().in_use; }
+
+  std::unique_ptr<Engine> engine_;
+  std::shared_ptr<const HeldGauge> gauge_;
+};
+
+}  // namespace quarkd
