@@ -1,0 +1,160 @@
+// The C++ client library against a private daemon.
+#include "client/cpp/client.h"
+
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <limits>
+
+#include "client/cpp/files.h"
+
+namespace quarkd::client {
+namespace {
+
+namespace fs = std::filesystem;
+using Complex = std::complex<double>;
+using Numbers = std::vector<Complex>;
+
+constexpr Dims kDims = {4, 2, 6, 4};
+constexpr int kSites = 4 * 2 * 6 * 4;
+constexpr int kColumnSize = kSites * kFermionNumbers;
+const Operator kClover = {.action = Action::kClover, .mass = 0.1, .csw = 1.0};
+
+// value() throws on an error, which fails the test with that error's message.
+Client Start() {
+  return Client::Connect({.backend = "cpu", .daemon_program = QUARKD_PROGRAM}).value();
+}
+
+uint64_t LiveHandles(const Client& client) {
+  const DaemonStatus status = client.GetStatus().value();
+  uint64_t count = 0;
+  for (const auto& [kind, live] : status.handles) count += kind == "sessions" ? 0 : live;
+  return count;
+}
+
+template <typename A, typename B>
+double Distance(const A& a, const B& b) {
+  double sum = 0;
+  for (size_t i = 0; i < a.size(); ++i) sum += std::norm(Complex(a[i]) - Complex(b[i]));
+  return std::sqrt(sum);
+}
+
+class ClientTest : public testing::Test {
+ protected:
+  ClientTest() { fs::create_directory(folder_); }
+  ~ClientTest() override { fs::remove_all(folder_); }
+
+  const fs::path folder_ = testing::TempDir() + "quarkd-client-" + std::to_string(getpid());
+  Client client_ = Start();
+  Gauge gauge_ = client_.GenerateGauge({.dims = kDims, .beta = 6.0, .sweeps = 5}).value();
+};
+
+TEST_F(ClientTest, AConstantSourceOnUnitLinksIsDividedByTheMass) {
+  std::vector<std::complex<float>> links(kSites * kLinkNumbers);
+  for (size_t i = 0; i < links.size(); ++i) links[i] = i % 9 % 4 == 0 ? 1 : 0;
+  const Gauge unit = client_.UploadGauge(kDims, links).value();
+  const Numbers source(kColumnSize, {1, -2});
+  Numbers solution(kColumnSize);
+
+  const SolveResult result =
+      unit.Solve({{.mass = 0.5, .boundary = {0, 0, 0, 0}}, {source}}, solution).value();
+
+  ASSERT_TRUE(result.status.ok()) << result.status;
+  EXPECT_LT(Distance(solution, Numbers(kColumnSize, {2, -4})), 1e-7);
+  EXPECT_NEAR(result.Pion().at(3), 20.0 * kColumnSize / kDims[3], 1e-5);
+}
+
+TEST_F(ClientTest, LinksSurviveFilesAndArrays) {
+  Numbers links(kSites * kLinkNumbers);
+  ASSERT_TRUE(gauge_.FetchLinks(links).ok());
+  EXPECT_EQ(client_.UploadGauge(kDims, links).value().info().digest, gauge_.info().digest);
+
+  ASSERT_TRUE(gauge_.Save(folder_ / "field", FileFormat::kNersc).ok());
+  EXPECT_EQ(client_.InspectGauge(folder_ / "field").value().format, "NERSC");
+  EXPECT_EQ(client_.LoadGauge(folder_ / "field").value().info().digest, gauge_.info().digest);
+}
+
+TEST_F(ClientTest, APropagatorInterleavesItsColumns) {
+  const Job job = gauge_.Submit({kClover, {PointSource{.site = {1, 0, 5, 2}}}}).value();
+  ASSERT_TRUE(job.Wait().value().status.ok());
+  Numbers expected(kSites * kPropagatorNumbers), column(kColumnSize);
+  for (int source = 0; source < 12; ++source) {
+    ASSERT_TRUE(job.FetchSolution(source, column).ok());
+    for (int i = 0; i < kColumnSize; ++i) {
+      expected[((i / 3 * 4 + source / 3) * 3 + i % 3) * 3 + source % 3] = column[i];
+    }
+  }
+
+  Numbers in_double(expected.size());
+  std::vector<std::complex<float>> in_single(expected.size());
+  ASSERT_TRUE(job.FetchPropagator(in_double).ok());
+  ASSERT_TRUE(job.FetchPropagator(in_single).ok());
+  EXPECT_EQ(Distance(in_double, expected), 0);
+  EXPECT_LT(Distance(in_single, expected), 1e-7);
+  EXPECT_TRUE(absl::IsAborted(job.StreamPropagator([](auto) { return absl::AbortedError(""); })));
+}
+
+TEST_F(ClientTest, AFailedColumnLeavesTheOthers) {
+  const Numbers bad(kColumnSize, std::numeric_limits<double>::quiet_NaN());
+  Numbers solutions(2 * kColumnSize);
+
+  const SolveResult result =
+      gauge_.Solve({kClover, {bad, PointSource{.components = {7}}}}, solutions).value();
+
+  EXPECT_TRUE(absl::IsInvalidArgument(result.status));
+  EXPECT_TRUE(result.Pion().empty());
+  EXPECT_TRUE(absl::IsInvalidArgument(result.columns.at(0).status));
+  EXPECT_TRUE(std::isnan(solutions[0].real()));
+  EXPECT_LE(result.columns.at(1).residual, 1e-10);
+  EXPECT_GT(solutions[kColumnSize + 7].real(), 0.1);
+}
+
+TEST_F(ClientTest, WrongSizesAndAnAmbiguousMassAreRefused) {
+  Numbers small(5);
+  const SolveRequest ambiguous = {{.mass = 0.1, .kappa = 0.1}, {PointSource{}}};
+  EXPECT_TRUE(absl::IsInvalidArgument(client_.UploadGauge(kDims, small).status()));
+  EXPECT_TRUE(absl::IsInvalidArgument(gauge_.FetchLinks(small)));
+  EXPECT_TRUE(absl::IsInvalidArgument(gauge_.Solve({kClover, {small}}).status()));
+  EXPECT_TRUE(absl::IsInvalidArgument(gauge_.Solve({kClover, {PointSource{}}}, small).status()));
+  EXPECT_TRUE(absl::IsInvalidArgument(gauge_.Solve(ambiguous).status()));
+}
+
+TEST_F(ClientTest, ObjectsFreeTheirHandles) {
+  {
+    const Numbers source(kColumnSize, 1);
+    const Job job = gauge_.Submit({kClover, {source}}).value();
+    EXPECT_EQ(LiveHandles(client_), 2);
+  }
+  gauge_ = client_.GenerateGauge({.dims = kDims, .beta = 5.7, .sweeps = 1}).value();
+  EXPECT_EQ(LiveHandles(client_), 1);
+}
+
+TEST_F(ClientTest, ACancelledJobSaysSo) {
+  const Job job = gauge_.Submit({kClover, std::vector<Source>(5000)}).value();
+  ASSERT_TRUE(job.Cancel().ok());
+  EXPECT_TRUE(absl::IsCancelled(job.Wait().value().status));
+}
+
+TEST_F(ClientTest, AFailedWriteLeavesNoFile) {
+  const absl::Status status = WriteAtomically(folder_ / "out", [](const ByteSink& sink) {
+    EXPECT_TRUE(sink(std::as_bytes(std::span("half"))).ok());
+    return absl::DataLossError("the rest is missing");
+  });
+  EXPECT_TRUE(absl::IsDataLoss(status));
+  EXPECT_TRUE(fs::is_empty(folder_));
+}
+
+TEST(PrivateDaemonTest, EndsWithTheLastObjectThatNeedsIt) {
+  std::optional<Client> client = Start();
+  const auto pid = static_cast<pid_t>(client->GetStatus().value().pid);
+  std::optional<Gauge> gauge =
+      client->GenerateGauge({.dims = kDims, .beta = 6.0, .sweeps = 1}).value();
+  client.reset();
+  EXPECT_TRUE(gauge->Solve({kClover, {PointSource{}}}).value().status.ok());
+  gauge.reset();
+  EXPECT_FALSE(fs::exists("/proc/" + std::to_string(pid)));
+}
+
+}  // namespace
+}  // namespace quarkd::client
