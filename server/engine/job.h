@@ -65,7 +65,12 @@ struct JobSummary {
   PerStage<bool> built;  // Whether the gauge field, operator or setup was built for this job.
   Clock::time_point accepted;
   Clock::time_point ended;
+  Method method = Method::kCg;  // With `multigrid`, what was chosen,
+  MultigridOptions multigrid;
+  std::string choice;  // and for people, why. Empty if the caller named the method.
   uint64_t setup_id = 0;
+  int setup_generation = 0;     // How often that setup had improved itself.
+  bool vectors_reused = false;  // Whether its near-null vectors came from another mass.
   uint64_t batch_id = 0;
   int widest_batch = 0;
   int shared_with_jobs = 0;

@@ -10,6 +10,23 @@
 
 namespace quarkd {
 
+enum class SmootherKind {
+  kAuto,
+  kPolynomial,  // One polynomial in the operator, fitted by the setup.
+  kCaGcr,       // Communication-avoiding GCR: the best polynomial for each residual.
+  kSap,         // Multiplicative Schwarz, on blocks that fit in cache. Finest lattice only.
+};
+
+// How the first near-null vectors are made from noise.
+enum class VectorMethod {
+  kAuto,
+  kRelax,         // What the smoother's polynomial cannot solve.
+  kChebyshev,     // A low-pass filter in the normal operator.
+  kEigenvectors,  // The lowest eigenvectors of the normal operator.
+};
+
+enum class CoarsestSolver { kAuto, kGcr, kCaGcr };
+
 // One step from a lattice to the next coarser one.
 struct CoarseningOptions {
   Dims block = {};              // Sites per aggregate. Each extent must divide the finer lattice's.
@@ -18,6 +35,8 @@ struct CoarseningOptions {
   int smoother_steps = 0;       // Operator applications after each coarse correction.
   double coarse_tolerance = 0;  // Relative residual at which a solve on the coarser lattice stops,
   int coarse_iterations = 0;    // and its iteration cap.
+  SmootherKind smoother = SmootherKind::kAuto;
+  VectorMethod vector_method = VectorMethod::kAuto;
 
   bool operator==(const CoarseningOptions&) const = default;
 };
@@ -28,6 +47,11 @@ struct MultigridOptions {
   int refinements = -1;  // Passes that improve the vectors with the multigrid. Here -1 chooses.
   int restart = 0;       // Directions that the outer GCR keeps.
   uint64_t seed = 0;     // Of the random starting vectors.
+  CoarsestSolver coarsest_solver = CoarsestSolver::kAuto;
+  int deflation = -1;    // Singular vectors that deflate the coarsest lattice. Here -1 chooses.
+  int storage_bits = 0;  // 16 or 32, for each real number that the preconditioner stores.
+  // Build the setup from nothing but these options, and never improve it.
+  bool pinned = false;
 
   bool operator==(const MultigridOptions&) const = default;
 };
