@@ -76,6 +76,18 @@ void Parse(const std::string& text, client::Method& value) {
   ParseChoice(text, {kMethodNames.begin(), kMethodNames.end()}, value);
 }
 
+void Parse(const std::string& text, client::Smoother& value) {
+  ParseChoice(text, {kSmootherNames.begin(), kSmootherNames.end()}, value);
+}
+
+void Parse(const std::string& text, client::VectorMethod& value) {
+  ParseChoice(text, {kVectorMethodNames.begin(), kVectorMethodNames.end()}, value);
+}
+
+void Parse(const std::string& text, client::CoarsestSolver& value) {
+  ParseChoice(text, {kCoarsestSolverNames.begin(), kCoarsestSolverNames.end()}, value);
+}
+
 void Parse(const std::string& text, client::FileFormat& value) {
   ParseChoice(text, {"ildg", "nersc"}, value);
 }
@@ -199,17 +211,28 @@ void AddSolverOptions(CLI::App& app, client::Solver& solver) {
   Add(app, "--mg-levels", "N", multigrid.levels, "2 or 3");
   AddPerLevel(app, "--mg-block", "X,Y,Z,T", steps, &Coarsening::block, "Sites per aggregate");
   AddPerLevel(app, "--mg-vectors", "N", steps, &Coarsening::vectors, "Near-null vectors");
+  AddPerLevel(app, "--mg-vector-method", "NAME", steps, &Coarsening::vector_method,
+              "relax, chebyshev or eigenvectors");
   AddPerLevel(app, "--mg-setup-iterations", "N", steps, &Coarsening::setup_iterations,
               "Relaxation steps that make the first vectors");
+  AddPerLevel(app, "--mg-smoother", "NAME", steps, &Coarsening::smoother,
+              "polynomial, ca-gcr or, on the finest level, sap");
   AddPerLevel(app, "--mg-smoother-steps", "N", steps, &Coarsening::smoother_steps,
               "Operator applications after each coarse correction");
   AddPerLevel(app, "--mg-coarse-tolerance", "R", steps, &Coarsening::coarse_tolerance,
               "The relative residual at which a coarse solve stops");
   AddPerLevel(app, "--mg-coarse-iterations", "N", steps, &Coarsening::coarse_iterations,
               "The iteration cap of a coarse solve");
+  Add(app, "--mg-coarsest-solver", "NAME", multigrid.coarsest_solver, "gcr or ca-gcr");
+  Add(app, "--mg-deflation", "N", multigrid.deflation,
+      "Singular vectors that deflate the coarsest level; 0 for none");
   Add(app, "--mg-refinements", "N", multigrid.refinements, "Passes that improve the vectors");
   Add(app, "--mg-restart", "N", multigrid.restart, "Directions that the outer GCR keeps");
   Add(app, "--mg-seed", "N", multigrid.seed, "Of the random starting vectors");
+  Add(app, "--mg-storage-bits", "N", multigrid.storage_bits,
+      "16 or 32, for each real number in the preconditioner");
+  app.add_flag("--mg-pinned", multigrid.pinned,
+               "Build the setup from these options alone, and never improve it");
 }
 
 void AddSolveOptions(CLI::App& app, Arguments& arguments) {

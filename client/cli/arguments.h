@@ -10,8 +10,11 @@
 
 namespace quarkd::cli {
 
-// Indexed by client::Method.
-inline constexpr std::array<const char*, 5> kMethodNames = {"auto", "mg", "bicgstab", "cg", "gcr"};
+// Each is indexed by the client library's enumeration of that name.
+inline constexpr std::array kMethodNames = {"auto", "mg", "bicgstab", "cg", "gcr"};
+inline constexpr std::array kSmootherNames = {"auto", "polynomial", "ca-gcr", "sap"};
+inline constexpr std::array kVectorMethodNames = {"auto", "relax", "chebyshev", "eigenvectors"};
+inline constexpr std::array kCoarsestSolverNames = {"auto", "gcr", "ca-gcr"};
 
 enum class Command { kGenerate, kInspect, kSolve, kStatus };
 

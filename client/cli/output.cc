@@ -6,6 +6,7 @@
 #include <absl/strings/str_replace.h>
 
 #include <nlohmann/json.hpp>
+#include <span>
 
 #include "client/cli/arguments.h"
 
@@ -18,10 +19,14 @@ std::string Dump(const Json& json) {
   return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
-std::string Name(client::Method method) {
-  const auto index = static_cast<size_t>(method);
-  return index < kMethodNames.size() ? kMethodNames[index] : "unknown";
+// A newer daemon may report a choice that this program has no name for.
+template <typename Enum>
+std::string Name(Enum choice, std::span<const char* const> names) {
+  const auto index = static_cast<size_t>(choice);
+  return index < names.size() ? names[index] : "unknown";
 }
+
+std::string Name(client::Method method) { return Name(method, kMethodNames); }
 
 void AddStatus(const absl::Status& status, Json& json) {
   json["status"] = absl::StatusCodeToString(status.code());
@@ -50,13 +55,19 @@ Json ToJson(const client::Multigrid& multigrid) {
                      {"setup_iterations", step.setup_iterations},
                      {"smoother_steps", step.smoother_steps},
                      {"coarse_tolerance", step.coarse_tolerance},
-                     {"coarse_iterations", step.coarse_iterations}});
+                     {"coarse_iterations", step.coarse_iterations},
+                     {"smoother", Name(step.smoother, kSmootherNames)},
+                     {"vector_method", Name(step.vector_method, kVectorMethodNames)}});
   }
   return {{"levels", multigrid.levels},
           {"coarsenings", steps},
           {"refinements", multigrid.refinements.value_or(0)},
           {"restart", multigrid.restart},
-          {"seed", multigrid.seed}};
+          {"seed", multigrid.seed},
+          {"coarsest_solver", Name(multigrid.coarsest_solver, kCoarsestSolverNames)},
+          {"deflation", multigrid.deflation ? Json(*multigrid.deflation) : Json()},
+          {"storage_bits", multigrid.storage_bits},
+          {"pinned", multigrid.pinned}};
 }
 
 Json ToJson(const client::GaugeInfo& info, const client::SolveResult& result,
@@ -74,12 +85,15 @@ Json ToJson(const client::GaugeInfo& info, const client::SolveResult& result,
   Json json = {{"pion", result.status.ok() ? Json(result.Pion()) : Json()},
                {"columns", columns},
                {"solver", Name(result.method)},
+               {"choice", result.choice},
                {"multigrid", result.multigrid ? ToJson(*result.multigrid) : Json()},
                {"gauge", ToJson(info)},
                {"gauge_cached", result.gauge_cached},
                {"operator_cached", result.operator_cached},
                {"setup_cached", result.setup_cached},
                {"setup_id", result.setup_id},
+               {"setup_generation", result.setup_generation},
+               {"vectors_reused", result.vectors_reused},
                {"batch_id", result.batch_id},
                {"widest_batch", result.widest_batch},
                {"shared_with_jobs", result.shared_with_jobs},
@@ -165,13 +179,16 @@ std::string NoteRows(const client::GaugeInfo& info) {
 
 std::string SolverRows(const client::SolveResult& result) {
   std::string text = Row("solver", absl::StrCat(Name(result.method), " on ", result.backend));
+  if (!result.choice.empty()) text += Row("choice", result.choice);
   const client::Multigrid multigrid = result.multigrid.value_or(client::Multigrid{});
   for (const client::Coarsening& step : multigrid.coarsenings) {
     text += Row("coarsening", absl::StrCat(ToText(step.block.value_or(client::Dims{})), " blocks, ",
                                            step.vectors, " vectors"));
   }
   const double setup = result.gauge_seconds + result.operator_seconds + result.setup_seconds;
-  text += Row("setup", absl::StrFormat("%.3f s%s", setup, result.setup_cached ? " (reused)" : ""));
+  const char* reuse = result.vectors_reused ? " (vectors from another mass)" : "";
+  if (result.setup_cached) reuse = " (reused)";
+  text += Row("setup", absl::StrFormat("%.3f s%s", setup, reuse));
   return text + Row("solve", absl::StrFormat("%.3f s", result.solve_seconds));
 }
 

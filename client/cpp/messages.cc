@@ -12,6 +12,17 @@ static_assert(static_cast<int>(Method::kAuto) == v1::METHOD_AUTO &&
               static_cast<int>(Method::kBiCgStab) == v1::METHOD_BICGSTAB &&
               static_cast<int>(Method::kCg) == v1::METHOD_CG &&
               static_cast<int>(Method::kGcr) == v1::METHOD_GCR);
+static_assert(static_cast<int>(Smoother::kAuto) == v1::SMOOTHER_AUTO &&
+              static_cast<int>(Smoother::kPolynomial) == v1::SMOOTHER_POLYNOMIAL &&
+              static_cast<int>(Smoother::kCaGcr) == v1::SMOOTHER_CA_GCR &&
+              static_cast<int>(Smoother::kSap) == v1::SMOOTHER_SAP);
+static_assert(static_cast<int>(VectorMethod::kAuto) == v1::VECTOR_METHOD_AUTO &&
+              static_cast<int>(VectorMethod::kRelax) == v1::VECTOR_METHOD_RELAX &&
+              static_cast<int>(VectorMethod::kChebyshev) == v1::VECTOR_METHOD_CHEBYSHEV &&
+              static_cast<int>(VectorMethod::kEigenvectors) == v1::VECTOR_METHOD_EIGENVECTORS);
+static_assert(static_cast<int>(CoarsestSolver::kAuto) == v1::COARSEST_SOLVER_AUTO &&
+              static_cast<int>(CoarsestSolver::kGcr) == v1::COARSEST_SOLVER_GCR &&
+              static_cast<int>(CoarsestSolver::kCaGcr) == v1::COARSEST_SOLVER_CA_GCR);
 
 template <typename Values, typename Repeated>
 void Assign(const Values& values, Repeated* field) {
@@ -38,10 +49,16 @@ void EncodeMultigrid(const Multigrid& multigrid, v1::Multigrid& message) {
     out.set_smoother_steps(step.smoother_steps);
     out.set_coarse_tolerance(step.coarse_tolerance);
     out.set_coarse_iterations(step.coarse_iterations);
+    out.set_smoother(static_cast<v1::Smoother>(step.smoother));
+    out.set_vector_method(static_cast<v1::VectorMethod>(step.vector_method));
   }
   if (multigrid.refinements) message.set_refinements(*multigrid.refinements);
   message.set_restart(multigrid.restart);
   message.set_seed(multigrid.seed);
+  message.set_coarsest_solver(static_cast<v1::CoarsestSolver>(multigrid.coarsest_solver));
+  if (multigrid.deflation) message.set_deflation(*multigrid.deflation);
+  message.set_storage_bits(multigrid.storage_bits);
+  message.set_pinned(multigrid.pinned);
 }
 
 std::optional<Multigrid> DecodeMultigrid(const v1::Multigrid& message) {
@@ -49,14 +66,21 @@ std::optional<Multigrid> DecodeMultigrid(const v1::Multigrid& message) {
   Multigrid multigrid = {.levels = message.levels(),
                          .refinements = message.refinements(),
                          .restart = message.restart(),
-                         .seed = message.seed()};
+                         .seed = message.seed(),
+                         .coarsest_solver = static_cast<CoarsestSolver>(message.coarsest_solver()),
+                         .storage_bits = message.storage_bits(),
+                         .pinned = message.pinned()};
+  if (message.has_deflation()) multigrid.deflation = message.deflation();
   for (const v1::Coarsening& step : message.coarsenings()) {
-    multigrid.coarsenings.push_back({.block = DecodeDims(step.block()),
-                                     .vectors = step.vectors(),
-                                     .setup_iterations = step.setup_iterations(),
-                                     .smoother_steps = step.smoother_steps(),
-                                     .coarse_tolerance = step.coarse_tolerance(),
-                                     .coarse_iterations = step.coarse_iterations()});
+    multigrid.coarsenings.push_back(
+        {.block = DecodeDims(step.block()),
+         .vectors = step.vectors(),
+         .setup_iterations = step.setup_iterations(),
+         .smoother_steps = step.smoother_steps(),
+         .coarse_tolerance = step.coarse_tolerance(),
+         .coarse_iterations = step.coarse_iterations(),
+         .smoother = static_cast<Smoother>(step.smoother()),
+         .vector_method = static_cast<VectorMethod>(step.vector_method())});
   }
   return multigrid;
 }
@@ -119,8 +143,9 @@ v1::Solver Encode(const Solver& solver) {
   message.set_method(static_cast<v1::Method>(solver.method));
   message.set_tolerance(solver.tolerance);
   message.set_max_iterations(solver.max_iterations);
-  if (solver.multigrid != Multigrid{})
+  if (solver.multigrid != Multigrid{}) {
     EncodeMultigrid(solver.multigrid, *message.mutable_multigrid());
+  }
   return message;
 }
 
@@ -171,9 +196,12 @@ ColumnResult Decode(const v1::ColumnResult& column) {
 SolveResult Decode(const v1::JobSummary& summary) {
   return {.status = DecodeOutcome(summary.outcome()),
           .method = static_cast<Method>(summary.method()),
+          .choice = summary.choice(),
           .multigrid = DecodeMultigrid(summary.multigrid()),
           .gauge_digest = summary.gauge_digest(),
           .setup_id = summary.setup_id(),
+          .setup_generation = summary.setup_generation(),
+          .vectors_reused = summary.vectors_reused(),
           .gauge_cached = summary.gauge_cached(),
           .operator_cached = summary.operator_cached(),
           .setup_cached = summary.setup_cached(),

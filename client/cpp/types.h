@@ -87,8 +87,11 @@ struct Operator {
 };
 
 enum class Method { kAuto, kMultigrid, kBiCgStab, kCg, kGcr };
+enum class Smoother { kAuto, kPolynomial, kCaGcr, kSap };
+enum class VectorMethod { kAuto, kRelax, kChebyshev, kEigenvectors };
+enum class CoarsestSolver { kAuto, kGcr, kCaGcr };
 
-// In both of these the daemon chooses what is zero or absent.
+// In both of these the daemon chooses what is zero, absent or kAuto.
 struct Coarsening {
   std::optional<Dims> block;
   int vectors = 0;
@@ -96,15 +99,21 @@ struct Coarsening {
   int smoother_steps = 0;
   double coarse_tolerance = 0;
   int coarse_iterations = 0;
+  Smoother smoother = Smoother::kAuto;
+  VectorMethod vector_method = VectorMethod::kAuto;
 
   bool operator==(const Coarsening&) const = default;
 };
 struct Multigrid {
   int levels = 0;
   std::vector<Coarsening> coarsenings;  // Finest first.
-  std::optional<int> refinements;
+  std::optional<int> refinements;       // 0 means none.
   int restart = 0;
   uint64_t seed = 0;
+  CoarsestSolver coarsest_solver = CoarsestSolver::kAuto;
+  std::optional<int> deflation;  // 0 means none.
+  int storage_bits = 0;
+  bool pinned = false;
 
   bool operator==(const Multigrid&) const = default;
 };
@@ -145,9 +154,12 @@ struct SolveResult {
   absl::Status status;  // Why the job was stopped, or else its first failed column's status.
   std::vector<ColumnResult> columns;
   Method method = Method::kAuto;
+  std::string choice;                  // For people: why kAuto chose that method.
   std::optional<Multigrid> multigrid;  // Every parameter as it was used.
   std::string gauge_digest;
   uint64_t setup_id = 0;
+  int setup_generation = 0;
+  bool vectors_reused = false;
   bool gauge_cached = false;
   bool operator_cached = false;
   bool setup_cached = false;

@@ -26,6 +26,8 @@ absl::StatusOr<std::shared_ptr<Job>> Job::Create(uint64_t id, const SolveRequest
                      solutions == 1 ? "a solution" : absl::StrCat(solutions, " held solutions")));
   job->id_ = id;
   job->columns_ = static_cast<int>(request.sources.size());
+  job->summary_.method = plan.method;
+  job->summary_.multigrid = plan.multigrid;
   job->plan_ = std::move(plan);
   job->delivery_ = request.delivery;
   job->states_.resize(request.sources.size());

@@ -33,6 +33,46 @@ v1::Method ToMessage(Method method) {
   return v1::METHOD_AUTO;
 }
 
+v1::Smoother ToMessage(SmootherKind smoother) {
+  switch (smoother) {
+    case SmootherKind::kPolynomial:
+      return v1::SMOOTHER_POLYNOMIAL;
+    case SmootherKind::kCaGcr:
+      return v1::SMOOTHER_CA_GCR;
+    case SmootherKind::kSap:
+      return v1::SMOOTHER_SAP;
+    case SmootherKind::kAuto:
+      break;
+  }
+  return v1::SMOOTHER_AUTO;
+}
+
+v1::VectorMethod ToMessage(VectorMethod method) {
+  switch (method) {
+    case VectorMethod::kRelax:
+      return v1::VECTOR_METHOD_RELAX;
+    case VectorMethod::kChebyshev:
+      return v1::VECTOR_METHOD_CHEBYSHEV;
+    case VectorMethod::kEigenvectors:
+      return v1::VECTOR_METHOD_EIGENVECTORS;
+    case VectorMethod::kAuto:
+      break;
+  }
+  return v1::VECTOR_METHOD_AUTO;
+}
+
+v1::CoarsestSolver ToMessage(CoarsestSolver solver) {
+  switch (solver) {
+    case CoarsestSolver::kGcr:
+      return v1::COARSEST_SOLVER_GCR;
+    case CoarsestSolver::kCaGcr:
+      return v1::COARSEST_SOLVER_CA_GCR;
+    case CoarsestSolver::kAuto:
+      break;
+  }
+  return v1::COARSEST_SOLVER_AUTO;
+}
+
 v1::Stage ToMessage(JobStage stage) {
   switch (stage) {
     case JobStage::kQueue:
@@ -56,6 +96,10 @@ void Describe(const MultigridOptions& plan, v1::Multigrid& out) {
   out.set_refinements(plan.refinements);
   out.set_restart(plan.restart);
   out.set_seed(plan.seed);
+  out.set_coarsest_solver(ToMessage(plan.coarsest_solver));
+  if (plan.deflation >= 0) out.set_deflation(plan.deflation);
+  out.set_storage_bits(plan.storage_bits);
+  out.set_pinned(plan.pinned);
   for (const CoarseningOptions& from : plan.coarsenings) {
     v1::Coarsening& to = *out.add_coarsenings();
     Assign(from.block, to.mutable_block());
@@ -64,6 +108,8 @@ void Describe(const MultigridOptions& plan, v1::Multigrid& out) {
     to.set_smoother_steps(from.smoother_steps);
     to.set_coarse_tolerance(from.coarse_tolerance);
     to.set_coarse_iterations(from.coarse_iterations);
+    to.set_smoother(ToMessage(from.smoother));
+    to.set_vector_method(ToMessage(from.vector_method));
   }
 }
 
@@ -165,13 +211,15 @@ void Describe(const ColumnReport& report, v1::ColumnResult& out) {
 
 void Describe(const Job& job, const JobSummary& summary, const Backend& backend,
               v1::JobSummary& out) {
-  const SolvePlan& plan = job.plan();
-  const bool has_setup = plan.method == Method::kMultigrid;
+  const bool has_setup = summary.method == Method::kMultigrid;
   Describe(summary.status, *out.mutable_outcome());
-  out.set_method(ToMessage(plan.method));
-  if (has_setup) Describe(plan.multigrid, *out.mutable_multigrid());
-  out.set_gauge_digest(plan.gauge_digest);
+  out.set_method(ToMessage(summary.method));
+  out.set_choice(summary.choice);
+  if (has_setup) Describe(summary.multigrid, *out.mutable_multigrid());
+  out.set_gauge_digest(job.plan().gauge_digest);
   out.set_setup_id(summary.setup_id);
+  out.set_setup_generation(summary.setup_generation);
+  out.set_vectors_reused(summary.vectors_reused);
 
   // A job that never reached a batch reused nothing.
   const auto reused = [&](JobStage stage) {

@@ -67,16 +67,73 @@ absl::StatusOr<std::optional<Method>> ParseMethod(v1::Method method) {
   }
 }
 
+absl::Status UnknownChoice(const char* field, int number) {
+  return absl::InvalidArgumentError(absl::StrCat("unknown multigrid ", field, " ", number));
+}
+
+absl::StatusOr<SmootherKind> ParseSmoother(v1::Smoother smoother) {
+  switch (smoother) {
+    case v1::SMOOTHER_AUTO:
+      return SmootherKind::kAuto;
+    case v1::SMOOTHER_POLYNOMIAL:
+      return SmootherKind::kPolynomial;
+    case v1::SMOOTHER_CA_GCR:
+      return SmootherKind::kCaGcr;
+    case v1::SMOOTHER_SAP:
+      return SmootherKind::kSap;
+    default:
+      return UnknownChoice("smoother", smoother);
+  }
+}
+
+absl::StatusOr<VectorMethod> ParseVectorMethod(v1::VectorMethod method) {
+  switch (method) {
+    case v1::VECTOR_METHOD_AUTO:
+      return VectorMethod::kAuto;
+    case v1::VECTOR_METHOD_RELAX:
+      return VectorMethod::kRelax;
+    case v1::VECTOR_METHOD_CHEBYSHEV:
+      return VectorMethod::kChebyshev;
+    case v1::VECTOR_METHOD_EIGENVECTORS:
+      return VectorMethod::kEigenvectors;
+    default:
+      return UnknownChoice("vector_method", method);
+  }
+}
+
+absl::StatusOr<CoarsestSolver> ParseCoarsestSolver(v1::CoarsestSolver solver) {
+  switch (solver) {
+    case v1::COARSEST_SOLVER_AUTO:
+      return CoarsestSolver::kAuto;
+    case v1::COARSEST_SOLVER_GCR:
+      return CoarsestSolver::kGcr;
+    case v1::COARSEST_SOLVER_CA_GCR:
+      return CoarsestSolver::kCaGcr;
+    default:
+      return UnknownChoice("coarsest_solver", solver);
+  }
+}
+
 absl::StatusOr<MultigridOptions> ParseMultigrid(const v1::Multigrid& multigrid) {
   MultigridOptions options;
   options.levels = multigrid.levels();
   options.restart = multigrid.restart();
   options.seed = multigrid.seed();
+  options.storage_bits = multigrid.storage_bits();
+  options.pinned = multigrid.pinned();
+  QUARKD_ASSIGN_OR_RETURN(options.coarsest_solver,
+                          ParseCoarsestSolver(multigrid.coarsest_solver()));
   if (multigrid.has_refinements()) {
     if (multigrid.refinements() < 0) {
       return absl::InvalidArgumentError("multigrid refinements must not be negative");
     }
     options.refinements = multigrid.refinements();
+  }
+  if (multigrid.has_deflation()) {
+    if (multigrid.deflation() < 0) {
+      return absl::InvalidArgumentError("multigrid deflation must not be negative");
+    }
+    options.deflation = multigrid.deflation();
   }
   for (const v1::Coarsening& from : multigrid.coarsenings()) {
     CoarseningOptions& to = options.coarsenings.emplace_back();
@@ -88,6 +145,8 @@ absl::StatusOr<MultigridOptions> ParseMultigrid(const v1::Multigrid& multigrid) 
     to.smoother_steps = from.smoother_steps();
     to.coarse_tolerance = from.coarse_tolerance();
     to.coarse_iterations = from.coarse_iterations();
+    QUARKD_ASSIGN_OR_RETURN(to.smoother, ParseSmoother(from.smoother()));
+    QUARKD_ASSIGN_OR_RETURN(to.vector_method, ParseVectorMethod(from.vector_method()));
   }
   return options;
 }

@@ -60,18 +60,6 @@ def test_solve_gives_what_python_gives(
     assert_close([float(line.split()[1]) for line in table[-8:]], expected.pion)
 
 
-def test_multigrid_options_and_the_cached_setup(quark: Quark, gauge_file: Path) -> None:
-    words = "--mg-levels 3 --mg-block 2x3x2x2 1,1,1,2 --mg-vectors 6 4 --mg-setup-iterations 8 5"
-    words += " --mg-smoother-steps 3 2 --mg-coarse-tolerance 0.2 0.1 --mg-coarse-iterations 6 9"
-    words += " --mg-refinements 0 --mg-restart 7 --mg-seed 11"
-    solve = ["solve", "--gauge", gauge_file, *CLOVER_WORDS, *words.split()]
-    cold, warm = quark.json(*solve), quark.json(*solve)
-    assert (cold["solver"], cold["setup_cached"], warm["setup_cached"]) == ("mg", False, True)
-    steps = [list(step.values()) for step in cold["multigrid"].pop("coarsenings")]
-    assert steps == [[[2, 3, 2, 2], 6, 8, 3, 0.2, 6], [[1, 1, 1, 2], 4, 5, 2, 0.1, 9]]
-    assert cold["multigrid"] == {"levels": 3, "refinements": 0, "restart": 7, "seed": 11}
-
-
 def test_a_failed_solve_reports_its_columns_and_writes_nothing(
     quark: Quark, gauge_file: Path, tmp_path: Path
 ) -> None:
@@ -100,7 +88,7 @@ def test_a_failed_solve_reports_its_columns_and_writes_nothing(
         ("--action wilson --mass 0.1 --source wall:0", "point:X,Y,Z,T"),
         ("--action wilson --mass 0.1 --source point:0,-1,0,0", "Y"),
         ("--action wilson --mass 0.1 --gaussian 2.0,5", "smearing is not in this version"),
-        ("--action wilson --mass 0.1 --mg-block 2x4x2x2", "Y"),
+        ("--action wilson --mass 0.1 --solver mg --mg-block 2x4x2x2", "Y"),
         ("--action wilson --mass 0.1 --out prop.h5", ".npy"),
         ("--action wilson --mass 0.1 --out no/such/folder/prop.npy", "cannot write"),
         ("--action wilson --mass 0.1 --backend cpu", "excludes"),

@@ -101,7 +101,7 @@ def test_an_odd_extent_is_refused_by_axis(client: quarkd.Client, links: Array) -
 def test_a_block_that_does_not_divide_is_refused_by_axis(gauge: quarkd.Gauge) -> None:
     plan = quarkd.Multigrid(coarsenings=[quarkd.Coarsening(block=(2, 4, 2, 2))])
     with pytest.raises(quarkd.InvalidArgumentError, match=r"\bY\b"):
-        gauge.propagator(CLOVER, solver=quarkd.Solver(multigrid=plan))
+        gauge.propagator(CLOVER, solver=quarkd.Solver("mg", multigrid=plan))
 
 
 @pytest.mark.parametrize(
@@ -165,7 +165,7 @@ def test_a_budget_below_one_setup_is_refused_with_the_bytes(links: Array) -> Non
 
 def test_a_tight_budget_narrows_the_batch(gauge: quarkd.Gauge, links: Array) -> None:
     with fresh_client("--memory", "6MiB") as client:
-        result = client.upload_gauge(links).propagator(CLOVER)
+        result = client.upload_gauge(links).propagator(CLOVER, solver=quarkd.Solver("bicgstab"))
         assert client.status().memory.peak <= 6 << 20
     assert 1 <= result.summary.widest_batch < 12
     assert_close(result.array, gauge.propagator(CLOVER).array)

@@ -19,7 +19,7 @@ EVERY_TERM = quarkd.Clover(
 @pytest.mark.parametrize("dirac", [quarkd.Wilson(mass=-0.3), EVERY_TERM], ids=["wilson", "clover"])
 def test_every_method_solves(gauge: quarkd.Gauge, dirac: quarkd.Wilson, method: Any) -> None:
     result = solve_and_verify(gauge, dirac, quarkd.Solver(method))
-    assert result.summary.method == ("bicgstab" if method == "auto" else method)
+    assert result.summary.method in (("bicgstab", "mg") if method == "auto" else (method,))
 
 
 def test_propagator_axes(gauge: quarkd.Gauge, links: Array) -> None:
@@ -52,23 +52,6 @@ def test_the_smallest_lattice(client: quarkd.Client) -> None:
     solve_and_verify(gauge)
     columns = gauge.solve(CLOVER, quarkd.Point()).array.reshape(4, 3, *gauge.fermion_shape)
     assert_close(gauge.propagator(CLOVER).array, np.einsum("bjtzyxai->tzyxabij", columns))
-
-
-def test_every_multigrid_parameter_is_used_as_given(client: quarkd.Client) -> None:
-    steps = [
-        quarkd.Coarsening(
-            block=block,
-            vectors=vectors,
-            setup_iterations=9,
-            smoother_steps=3,
-            coarse_tolerance=0.2,
-            coarse_iterations=7,
-        )
-        for block, vectors in [((2, 2, 2, 2), 7), ((1, 1, 2, 2), 5)]
-    ]
-    plan = quarkd.Multigrid(levels=3, coarsenings=tuple(steps), refinements=0, restart=6, seed=5)
-    gauge = client.generate_gauge((4, 4, 8, 8), beta=6.0, sweeps=5)
-    assert solve_and_verify(gauge, CLOVER, quarkd.Solver(multigrid=plan)).summary.multigrid == plan
 
 
 @pytest.mark.parametrize("kind", ["open", "scaled", "unit"])

@@ -9,15 +9,40 @@ import numpy as np
 from google.protobuf.message import Message
 
 from quarkd.errors import InvalidArgumentError, QuarkdError, make_error
-from quarkd.options import Clover, Coarsening, Method, Multigrid, Point, Solver, Wilson
+from quarkd.options import Clover, Coarsening, Multigrid, Point, Solver, Wilson
 from quarkd.progress import Progress
 from quarkd.results import Column, DaemonStatus, GaugeInfo, MemoryUse, Resident, Summary
 from quarkd.v1 import data_pb2, service_pb2, solve_pb2
 
 T = TypeVar("T")
 
-_METHODS = {name.removeprefix("METHOD_").lower(): value for name, value in solve_pb2.Method.items()}
-_METHOD_NAMES = {value: cast(Method, name) for name, value in _METHODS.items()}
+
+class _Choices:
+    """The package's names for the values of an enumeration: SMOOTHER_CA_GCR is "ca-gcr"."""
+
+    def __init__(self, field: str, values: Iterable[tuple[str, int]]) -> None:
+        self._field = field
+        self._names = {
+            number: name.lower().removeprefix(f"{field}_").replace("_", "-")
+            for name, number in values
+        }
+
+    def encode(self, name: str) -> Any:
+        for number, known in self._names.items():
+            if name == known:
+                return number
+        choices = ", ".join(self._names.values())
+        raise InvalidArgumentError(f"unknown {self._field} {name!r}; choose from {choices}")
+
+    def decode(self, number: int) -> str:
+        """A newer daemon may report a choice that this package has no name for."""
+        return self._names.get(number, "unknown")
+
+
+_METHODS = _Choices("method", solve_pb2.Method.items())
+_SMOOTHERS = _Choices("smoother", solve_pb2.Smoother.items())
+_VECTOR_METHODS = _Choices("vector_method", solve_pb2.VectorMethod.items())
+_COARSEST_SOLVERS = _Choices("coarsest_solver", solve_pb2.CoarsestSolver.items())
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
 
 
@@ -48,20 +73,28 @@ def encode_operator(dirac: Wilson) -> solve_pb2.Operator:
     return _encode(solve_pb2.Operator, dirac, action=action, boundary=boundary)
 
 
+def _encode_coarsening(step: Coarsening) -> solve_pb2.Coarsening:
+    return _encode(
+        solve_pb2.Coarsening,
+        step,
+        block=None if step.block is None else four_integers("block", step.block),
+        smoother=_SMOOTHERS.encode(step.smoother),
+        vector_method=_VECTOR_METHODS.encode(step.vector_method),
+    )
+
+
 def _encode_multigrid(multigrid: Multigrid) -> solve_pb2.Multigrid:
-    steps = []
-    for step in multigrid.coarsenings:
-        block = None if step.block is None else four_integers("block", step.block)
-        steps.append(_encode(solve_pb2.Coarsening, step, block=block))
-    return _encode(solve_pb2.Multigrid, multigrid, coarsenings=steps)
+    return _encode(
+        solve_pb2.Multigrid,
+        multigrid,
+        coarsenings=[_encode_coarsening(step) for step in multigrid.coarsenings],
+        coarsest_solver=_COARSEST_SOLVERS.encode(multigrid.coarsest_solver),
+    )
 
 
 def encode_solver(solver: Solver) -> solve_pb2.Solver:
-    if solver.method not in _METHODS:
-        known = ", ".join(_METHODS)
-        raise InvalidArgumentError(f"unknown method {solver.method!r}; choose from {known}")
     return solve_pb2.Solver(
-        method=_METHODS[solver.method],
+        method=_METHODS.encode(solver.method),
         tolerance=solver.tol,
         max_iterations=solver.max_iterations or 0,
         multigrid=_encode_multigrid(solver.multigrid) if solver.multigrid else None,
@@ -104,16 +137,34 @@ def decode_column(column: solve_pb2.ColumnResult, time_extent: int) -> Column:
         Column,
         column,
         error=decode_outcome(column.outcome),
-        method=_METHOD_NAMES[column.method],
+        method=_METHODS.decode(column.method),
         pion=np.array(column.pion) if column.pion else np.full(time_extent, np.nan),
     )
 
 
+def _decode_coarsening(step: solve_pb2.Coarsening) -> Coarsening:
+    return _decode(
+        Coarsening,
+        step,
+        block=tuple(step.block),
+        smoother=_SMOOTHERS.decode(step.smoother),
+        vector_method=_VECTOR_METHODS.decode(step.vector_method),
+    )
+
+
+def _decode_multigrid(plan: solve_pb2.Multigrid) -> Multigrid:
+    return _decode(
+        Multigrid,
+        plan,
+        coarsenings=tuple(_decode_coarsening(step) for step in plan.coarsenings),
+        coarsest_solver=_COARSEST_SOLVERS.decode(plan.coarsest_solver),
+        deflation=plan.deflation if plan.HasField("deflation") else None,
+    )
+
+
 def decode_summary(summary: solve_pb2.JobSummary) -> Summary:
-    plan = summary.multigrid
-    steps = tuple(_decode(Coarsening, step, block=tuple(step.block)) for step in plan.coarsenings)
-    multigrid = _decode(Multigrid, plan, coarsenings=steps) if steps else None
-    return _decode(Summary, summary, method=_METHOD_NAMES[summary.method], multigrid=multigrid)
+    multigrid = _decode_multigrid(summary.multigrid) if summary.multigrid.coarsenings else None
+    return _decode(Summary, summary, method=_METHODS.decode(summary.method), multigrid=multigrid)
 
 
 def decode_progress(progress: solve_pb2.Progress) -> Progress:

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 Method = Literal["auto", "mg", "bicgstab", "cg", "gcr"]
+Smoother = Literal["auto", "polynomial", "ca-gcr", "sap"]
+VectorMethod = Literal["auto", "relax", "chebyshev", "eigenvectors"]
+CoarsestSolver = Literal["auto", "gcr", "ca-gcr"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +35,7 @@ class Clover(Wilson):
 
 @dataclass(frozen=True, kw_only=True)
 class Coarsening:
-    """One step from a lattice to the next coarser one. The daemon chooses what is left as None."""
+    """One step from a lattice to the next coarser one. The daemon chooses what is left unset."""
 
     block: Sequence[int] | None = None
     """Sites per aggregate. Each extent must divide the finer lattice's."""
@@ -46,11 +49,15 @@ class Coarsening:
     """The relative residual at which a solve on the coarser lattice stops."""
     coarse_iterations: int | None = None
     """The iteration cap of that solve."""
+    smoother: Smoother = "auto"
+    """On the finer of the two lattices. "sap" is for the finest only."""
+    vector_method: VectorMethod = "auto"
+    """How the first near-null vectors are made from noise."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Multigrid:
-    """The daemon chooses what is left as None. What is set is used as it is, or refused."""
+    """The daemon chooses what is left unset. What is set is used as it is, or refused."""
 
     levels: int | None = None
     coarsenings: Sequence[Coarsening] = ()
@@ -61,6 +68,13 @@ class Multigrid:
     """Directions that the outer GCR keeps."""
     seed: int | None = None
     """Of the random starting vectors."""
+    coarsest_solver: CoarsestSolver = "auto"
+    deflation: int | None = None
+    """Singular vectors that deflate the coarsest lattice. 0 means none."""
+    storage_bits: int | None = None
+    """16 or 32, for each real number that the preconditioner stores."""
+    pinned: bool = False
+    """Build the setup from nothing but these options, and never improve it."""
 
 
 @dataclass(frozen=True)

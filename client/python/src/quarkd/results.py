@@ -55,11 +55,17 @@ class Summary:
     """How a job was run, what it reused and shared, and where its time went."""
 
     method: Method
+    choice: str
+    """For people: why "auto" chose that method. Empty if the caller named one."""
     multigrid: Multigrid | None
     """Every parameter as it was used."""
     gauge_digest: str
     setup_id: int
     """Equal for jobs that used the very same multigrid setup. 0 without multigrid."""
+    setup_generation: int
+    """How often that setup had improved itself."""
+    vectors_reused: bool
+    """Whether its near-null vectors came from a setup at another mass."""
     gauge_cached: bool
     operator_cached: bool
     setup_cached: bool
