@@ -1,7 +1,9 @@
 // Starting jobs, and streaming what they produce.
 #include <absl/cleanup/cleanup.h>
 
+#include <limits>
 #include <optional>
+#include <vector>
 
 #include "kernels/runtime/status.h"
 #include "server/rpc/chunks.h"
@@ -25,7 +27,7 @@ class EventStream {
   // With a `layout`, each solution is sent too, and then dropped.
   EventStream(const Call& call, Job& job, const std::optional<ArrayLayout>& layout,
               const Writer<v1::JobEvent>& write)
-      : call_(call), job_(job), layout_(layout), write_(write) {}
+      : call_(call), job_(job), layout_(layout), write_(write), sent_(job.columns()) {}
 
   // Returns the job's outcome, unless the call fails first.
   absl::Status Run() {
@@ -36,6 +38,7 @@ class EventStream {
       for (const ColumnReport& report : update.columns) QUARKD_RETURN_IF_ERROR(SendColumn(report));
       columns_seen += update.columns.size();
       if (update.summary) {
+        QUARKD_RETURN_IF_ERROR(SendUnfinishedColumns(*update.summary));
         QUARKD_RETURN_IF_ERROR(SendSummary(*update.summary));
         return update.summary->status;
       }
@@ -54,6 +57,7 @@ class EventStream {
   }
 
   absl::Status SendColumn(const ColumnReport& report) {
+    sent_[report.column] = true;
     v1::JobEvent event;
     Describe(report, *event.mutable_column());
     QUARKD_RETURN_IF_ERROR(write_(event));
@@ -68,6 +72,18 @@ class EventStream {
     return absl::OkStatus();
   }
 
+  // The columns that a stopped job leaves behind share its outcome.
+  absl::Status SendUnfinishedColumns(const JobSummary& summary) {
+    for (int column = 0; column < job_.columns(); ++column) {
+      if (sent_[column]) continue;
+      QUARKD_RETURN_IF_ERROR(SendColumn({.column = column,
+                                         .status = summary.status,
+                                         .method = summary.method,
+                                         .residual = std::numeric_limits<double>::quiet_NaN()}));
+    }
+    return absl::OkStatus();
+  }
+
   absl::Status SendSummary(const JobSummary& summary) {
     v1::JobEvent event;
     Describe(job_, summary, call_.engine.backend(), *event.mutable_summary());
@@ -79,6 +95,7 @@ class EventStream {
   Job& job_;
   const std::optional<ArrayLayout> layout_;
   const Writer<v1::JobEvent>& write_;
+  std::vector<bool> sent_;       // Whether each column's result was.
   v1::JobEvent solution_event_;  // Kept for its buffer.
   std::optional<JobProgress> last_progress_;
   Clock::time_point next_progress_;

@@ -133,7 +133,9 @@ TEST_F(ClientTest, ObjectsFreeTheirHandles) {
 TEST_F(ClientTest, ACancelledJobSaysSo) {
   const Job job = gauge_.Submit({kClover, std::vector<Source>(5000)}).value();
   ASSERT_TRUE(job.Cancel().ok());
-  EXPECT_TRUE(absl::IsCancelled(job.Wait().value().status));
+  const SolveResult result = job.Wait().value();
+  EXPECT_TRUE(absl::IsCancelled(result.status));
+  EXPECT_TRUE(absl::IsCancelled(result.columns.back().status));
 }
 
 TEST_F(ClientTest, AFailedWriteLeavesNoFile) {

@@ -85,8 +85,13 @@ def test_a_mass_past_the_critical_one_is_solved(gauge: quarkd.Gauge) -> None:
 
 def test_a_deadline_inside_a_setup_stops_it(client: quarkd.Client, gauge: quarkd.Gauge) -> None:
     setups = client.status().counters["setups_built"]
-    with pytest.raises(quarkd.DeadlineExceededError):
+    with pytest.raises(quarkd.DeadlineExceededError) as raised:
         gauge.solve(CLOVER, ONE_COLUMN, endless_setup(timeout=0.05))
+    result = raised.value.result
+    assert result is not None
+    assert isinstance(result.columns[0].error, quarkd.DeadlineExceededError)
+    assert np.isnan(result.columns[0].residual)
+    assert np.isnan(result.array).all()
     solve_and_verify(gauge)
     assert client.status().counters["setups_built"] == setups
 
