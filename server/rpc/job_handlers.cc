@@ -14,6 +14,9 @@
 namespace quarkd::handlers {
 namespace {
 
+// Unchanged progress is repeated, so that a client can show that its job is still waiting.
+constexpr auto kHeartbeatPeriod = std::chrono::milliseconds(1000);
+
 absl::StatusOr<std::shared_ptr<Job>> StartJob(Engine& engine, const v1::SolveRequest& request,
                                               Delivery delivery) {
   QUARKD_RETURN_IF_ERROR(ParsePrecision(request.precision()).status());
@@ -48,9 +51,10 @@ class EventStream {
 
  private:
   absl::Status SendProgress(const JobProgress& progress) {
-    if (last_progress_ == progress || Clock::now() < next_progress_) return absl::OkStatus();
+    const Clock::duration pause = last_progress_ == progress ? kHeartbeatPeriod : kPollPeriod;
+    if (last_progress_ && Clock::now() < last_progress_time_ + pause) return absl::OkStatus();
     last_progress_ = progress;
-    next_progress_ = Clock::now() + kPollPeriod;
+    last_progress_time_ = Clock::now();
     v1::JobEvent event;
     Describe(job_, progress, *event.mutable_progress());
     return write_(event);
@@ -98,7 +102,7 @@ class EventStream {
   std::vector<bool> sent_;       // Whether each column's result was.
   v1::JobEvent solution_event_;  // Kept for its buffer.
   std::optional<JobProgress> last_progress_;
-  Clock::time_point next_progress_;
+  Clock::time_point last_progress_time_;
 };
 
 }  // namespace
