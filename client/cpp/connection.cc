@@ -1,6 +1,7 @@
 #include "client/cpp/connection.h"
 
 #include <absl/strings/str_cat.h>
+#include <grpc/grpc.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 #include <xxhash.h>
@@ -17,6 +18,8 @@ absl::StatusOr<std::shared_ptr<Connection>> Connection::Open(const ConnectOption
   self->on_progress_ = options.on_progress;
   QUARKD_RETURN_IF_ERROR(self->ChooseDaemon(options));
 
+  // Never undone: after a large write, gRPC 1.51 takes up to ten seconds to shut itself down.
+  [[maybe_unused]] static const bool grpc_is_held = (grpc_init(), true);
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);  // They would keep a copy of all that is uploaded.
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);

@@ -1,6 +1,7 @@
 #include "server/rpc/server.h"
 
 #include <absl/strings/str_cat.h>
+#include <grpc/grpc.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/resource_quota.h>
@@ -142,6 +143,8 @@ class GrpcServer final : public Server {
   }
 
   absl::Status Listen() {
+    // Never undone: after a large write, gRPC 1.51 takes up to ten seconds to shut itself down.
+    grpc_init();
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;

@@ -6,6 +6,7 @@ import shutil
 import stat
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -116,6 +117,15 @@ def test_a_private_daemon_ends_with_its_client(gauge_file: Path) -> None:
         pid = client.status().pid
     assert not is_running(pid)
     assert not Path(client.address.removeprefix("unix:")).parent.exists()
+
+
+def test_programs_exit_promptly_after_large_transfers(tmp_path: Path) -> None:
+    """Left to itself, gRPC 1.51 would hold each of them for ten seconds."""
+    with quarkd.PrivateDaemon() as daemon, quarkd.connect(daemon.address) as client:
+        client.generate_gauge((8, 8, 8, 16), beta=6.0, sweeps=1).save(tmp_path / "field")
+        began = time.monotonic()
+        assert run_quark("inspect", tmp_path / "field", "--server", daemon.address).returncode == 0
+    assert time.monotonic() - began < 8
 
 
 @pytest.mark.parametrize("kind", ["cli", "python"])
