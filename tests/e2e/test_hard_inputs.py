@@ -137,7 +137,7 @@ def test_impossible_requests_name_the_cause(gauge: quarkd.Gauge, change: Any, ca
 
 def test_bad_links_are_refused(client: quarkd.Client, links: Array) -> None:
     with pytest.raises(quarkd.InvalidArgumentError, match=r"\(T,Z,Y,X,4,3,3\)"):
-        client.upload_gauge(np.moveaxis(links, 4, 0))
+        client.upload_gauge(np.moveaxis(links, 4, -1))
     links[1, 2, 3, 0, 1, 2, 2] = np.nan
     with pytest.raises(quarkd.QuarkdError, match=r"NaN|finite"):
         client.upload_gauge(links, ignore_unitarity=True)
