@@ -3,8 +3,10 @@ find_package(Boost CONFIG REQUIRED COMPONENTS context)
 quarkd_library(quarkd_kernels
   SOURCES
     blas/blas.cc
+    dirac/stencil.cc
     dirac/wilson_parameters.cc
     dirac/wilson_stencil.cc
+    dirac/wilson_sweeps.cc
     gauge/gauge_field.cc
     lattice/halo.cc
     lattice/lattice.cc
@@ -17,6 +19,8 @@ quarkd_library(quarkd_kernels
     runtime/backend.cc
     runtime/cpu_backend.cc
     runtime/emulated_backend.cc
+    runtime/host_arena.cc
+    runtime/tuner.cc
     runtime/warp_emulator.cc
   LIBRARIES absl::status absl::statusor absl::strings Boost::context OpenMP::OpenMP_CXX)
 

@@ -11,10 +11,23 @@ namespace {
 template <class To, class From>
 void LaunchConversion(Context& context, const Field& out, const Field& in, bool accumulate) {
   const bool threads = context.backend().LaneCount(sizeof(float)) == 1;
-  const int reals = threads ? 1 : std::gcd<int64_t>(2 * in.elements(), 1024);
+  const int elements = threads ? 1 : std::gcd<int64_t>(in.elements(), 512);
   context.backend().Launch(
-      {ConvertField<To, From>{out.data<To>(), in.data<From>(), reals, accumulate},
-       2 * in.elements() / reals, reals});
+      {ConvertField<To, From>{out.data<To>(), in.data<From>(), elements, accumulate},
+       in.elements() / elements, 2 * elements});
+}
+
+// One of the two is in single precision, and the other is not.
+void ConvertOrAdd(Context& context, const Field& out, const Field& in, bool accumulate) {
+  if (out.precision() == Precision::kDouble) {
+    LaunchConversion<double, float>(context, out, in, accumulate);
+  } else if (out.precision() == Precision::kHalf) {
+    LaunchConversion<Half, float>(context, out, in, accumulate);
+  } else if (in.precision() == Precision::kDouble) {
+    LaunchConversion<float, double>(context, out, in, accumulate);
+  } else {
+    LaunchConversion<float, Half>(context, out, in, accumulate);
+  }
 }
 
 }  // namespace
@@ -48,13 +61,13 @@ void BlasPass::Run(Context& context) {
   const auto steps = context.Stage(steps_);
   const auto first_step = context.Stage(first_step_);
   const auto inputs = context.Stage(inputs_);
-  WithReal(shape_.precision, [&]<class Real>(Real) {
+  WithStored(shape_.precision, [&]<class Stored>(Stored) {
     const int64_t chunks = shape_.elements / kChunk;
-    const int sharers = backend.LaneCount(sizeof(Real)) == 1 ? kChunk : 1;
-    const int64_t tasks = CeilDiv(chunks, RunBlasSteps<Real>::kSegmentChunks) * sharers;
+    const int sharers = backend.LaneCount(sizeof(float)) == 1 ? kChunk : 1;
+    const int64_t tasks = CeilDiv(chunks, RunBlasSteps<Stored>::kSegmentChunks) * sharers;
     const auto partial_sums = context.Allocate<Scalar>(results_.size() * tasks);
-    backend.Launch({RunBlasSteps<Real>{steps.data(), first_step.data(), inputs.data(),
-                                       values.data(), partial_sums.data(), chunks, tasks},
+    backend.Launch({RunBlasSteps<Stored>{steps.data(), first_step.data(), inputs.data(),
+                                         values.data(), partial_sums.data(), chunks, tasks},
                     columns * tasks,
                     CeilDiv(shape_.elements * std::ssize(inputs_), columns * tasks)});
     if (!results_.empty()) FinishSums(context, partial_sums);
@@ -79,10 +92,10 @@ void BlasPass::FinishSums(Context& context, DeviceArray<Scalar> partial_sums) co
 void Convert(Context& context, const Field& out, const Field& in) {
   if (out.precision() == in.precision()) {
     context.backend().Copy(out.data(), in.data(), in.shape().bytes());
-  } else if (out.precision() == Precision::kSingle) {
-    LaunchConversion<float, double>(context, out, in, false);
+  } else if (out.precision() == Precision::kSingle || in.precision() == Precision::kSingle) {
+    ConvertOrAdd(context, out, in, false);
   } else {
-    LaunchConversion<double, float>(context, out, in, false);
+    ConvertOrAdd(context, out, Converted(context, in, Precision::kSingle), false);
   }
 }
 
@@ -93,7 +106,7 @@ Field Converted(Context& context, const Field& in, Precision precision) {
 }
 
 void Accumulate(Context& context, const Field& out, const Field& in) {
-  LaunchConversion<double, float>(context, out, in, true);
+  ConvertOrAdd(context, out, in, true);
 }
 
 std::vector<std::complex<double>> Dots(Context& context, const Batch& left, const Batch& right) {

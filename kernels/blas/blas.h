@@ -60,7 +60,7 @@ class BlasPass {
 // out = in, in any two precisions.
 void Convert(Context& context, const Field& out, const Field& in);
 Field Converted(Context& context, const Field& in, Precision precision);
-// out += in, for a double-precision `out` and a single-precision `in`.
+// out += in, where `in` has the next lower precision.
 void Accumulate(Context& context, const Field& out, const Field& in);
 
 // These wait for the backend, and give zeros after a failure.

@@ -8,7 +8,7 @@ namespace quarkd {
 // The result of a reduction. It stays in backend memory.
 using Scalar = Complex<double>;
 
-// factor * (above[0] / below[0]) * (above[1] / below[1]), over the pairs that are set. A ratio
+// factor * (above[0] / below[0]) * (above[1] / below[1]), over what is set. A ratio
 // with a zero denominator is zero, so a column that has nothing left to solve stays finite.
 struct Coefficient {
   Scalar factor = {1, 0};
@@ -26,7 +26,7 @@ struct EvaluateCoefficients {
     const Coefficient& coefficient = coefficients[task];
     Scalar value = coefficient.factor;
     for (int i = 0; i < 2 && coefficient.above[i] != nullptr; ++i) {
-      const Scalar below = *coefficient.below[i];
+      const Scalar below = coefficient.below[i] != nullptr ? *coefficient.below[i] : Scalar{1, 0};
       const double norm2 = Norm2(below);
       value = value * Scaled(*coefficient.above[i] * Conj(below), norm2 == 0 ? 0 : 1 / norm2);
     }
@@ -44,8 +44,9 @@ struct BlasStep {
 };
 
 // A task runs all the steps of one column on one segment, which stays in cache between them.
-template <class Real>
+template <class Stored>
 struct RunBlasSteps {
+  using Real = ComputedAs<Stored>;
   static constexpr int kSegmentChunks = 48;
 
   const BlasStep* steps;
@@ -64,7 +65,7 @@ struct RunBlasSteps {
     const int64_t column = task / tasks_per_column;
     const int64_t piece = task % tasks_per_column;
     const int64_t first_chunk = piece / kSharers * kSegmentChunks;
-    const int64_t begin = first_chunk * kChunkReals + piece % kSharers;
+    const int64_t begin = first_chunk * kChunkReals + RealIndex<Stored>(piece % kSharers);
     const int64_t end = Min(chunks, first_chunk + kSegmentChunks) * kChunkReals;
     for (int s = first_step[column]; s < first_step[column + 1]; ++s) {
       const BlasStep step = steps[s];
@@ -79,9 +80,9 @@ struct RunBlasSteps {
 
   template <class L>
   QUARKD_INLINE static typename L::Value LoadAhead(const void* field, int64_t at) {
-    const Real* here = static_cast<const Real*>(field) + at;
+    const Stored* here = static_cast<const Stored*>(field) + at;
     L::Prefetch(here + kSegmentChunks * kChunkReals);
-    L::Prefetch(here + kSegmentChunks * kChunkReals + kChunk);
+    if (!kIsHalf<Stored>) L::Prefetch(here + kSegmentChunks * kChunkReals + kChunk);
     return L::Load(here);
   }
 
@@ -94,12 +95,13 @@ struct RunBlasSteps {
                                            static_cast<Real>(coefficients[term].im)};
         QUARKD_UNROLL
         for (int i = 0; i < Span / L::kWidth; ++i) {
-          sum[i] = MulAdd(coefficient, LoadAhead<L>(inputs[term], at + i * L::kWidth), sum[i]);
+          const auto input = LoadAhead<L>(inputs[term], at + RealIndex<Stored>(i * L::kWidth));
+          sum[i] = MulAdd(coefficient, input, sum[i]);
         }
       }
       QUARKD_UNROLL
       for (int i = 0; i < Span / L::kWidth; ++i) {
-        L::Store(static_cast<Real*>(step.out) + at + i * L::kWidth, sum[i]);
+        L::Store(static_cast<Stored*>(step.out) + at + RealIndex<Stored>(i * L::kWidth), sum[i]);
       }
     }
   }
@@ -113,8 +115,8 @@ struct RunBlasSteps {
     for (int64_t at = begin; at < end; at += kChunkReals) {
       QUARKD_UNROLL
       for (int lane = 0; lane < Span; lane += L::kWidth) {
-        const auto a = LoadAhead<L>(left, at + lane);
-        const auto b = LoadAhead<L>(right, at + lane);
+        const auto a = LoadAhead<L>(left, at + RealIndex<Stored>(lane));
+        const auto b = LoadAhead<L>(right, at + RealIndex<Stored>(lane));
         straight = {straight.re + a.re * b.re, straight.im + a.im * b.im};
         crossed = {crossed.re + a.re * b.im, crossed.im + a.im * b.re};
       }
@@ -153,19 +155,26 @@ struct ScatterSums {
   }
 };
 
-// out = in, or out += in, across precisions. A task takes `reals` numbers.
+// out = in, or out += in, across precisions. A task takes `elements` complex numbers: whole chunks
+// with SIMD lanes, and one with threads.
 template <class To, class From>
 struct ConvertField {
   To* out;
   const From* in;
-  int reals;
+  int elements;
   bool accumulate;
 
   template <class Target>
   QUARKD_INLINE void Run(int64_t task) const {
-    const int64_t first = task * reals;
-    for (int64_t i = first; i < first + reals; ++i) {
-      out[i] = accumulate ? out[i] + static_cast<To>(in[i]) : static_cast<To>(in[i]);
+    using Wide = std::conditional_t<sizeof(To) + sizeof(From) == 12, double, float>;
+    constexpr int kWidth = Target::template LanesOf<Wide>::kWidth;
+    using In = Lanes<ComputedAs<From>, kWidth>;
+    using Out = Lanes<ComputedAs<To>, kWidth>;
+    for (int64_t i = task * elements; i < (task + 1) * elements; i += kWidth) {
+      const auto read = In::Load(in + RealIndex<From>(i));
+      const typename Out::Value value = {Out::Cast(read.re), Out::Cast(read.im)};
+      To* to = out + RealIndex<To>(i);
+      Out::Store(to, accumulate ? Out::Load(to) + value : value);
     }
   }
 };

@@ -21,12 +21,13 @@ QUARKD_INLINE constexpr int TriangleOffset(int row, int column) {
 }
 
 // out = block * in, on the six components of one chirality.
-template <class L, class Real>
-QUARKD_INLINE void MultiplyByBlock(typename L::Value* out, const Real* block,
+template <class L, class Stored>
+QUARKD_INLINE void MultiplyByBlock(typename L::Value* out, const Stored* block,
                                    const typename L::Value* in) {
   QUARKD_UNROLL
   for (int row = 0; row < kBlockSize; ++row) {
-    out[row] = Scaled(in[row], L::LoadReal(block + DiagonalOffset(row)));
+    const auto diagonal = L::Load(block + row / 2 * kChunkReals);
+    out[row] = Scaled(in[row], row % 2 == 0 ? diagonal.re : diagonal.im);
     QUARKD_UNROLL
     for (int column = 0; column < row; ++column) {
       const auto entry = L::Load(block + TriangleOffset(row, column));

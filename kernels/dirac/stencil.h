@@ -5,6 +5,8 @@
 #pragma once
 
 #include <array>
+#include <memory>
+#include <span>
 
 #include "kernels/lattice/site_layout.h"
 
@@ -37,6 +39,13 @@ struct Sweep {
   Addends addends = {};
   bool adjoint = false;            // Use the adjoint of Hop. Only where D is Hermitian.
   int direction = kAllDirections;  // Or the hop from that direction alone.
+  // If set, only these cells of the part are wanted, and the others may be left as they were.
+  const DeviceArray<int32_t>* cells = nullptr;
+};
+
+struct SweepInto {
+  const Batch* out;
+  Sweep sweep;
 };
 
 class Stencil {
@@ -46,9 +55,18 @@ class Stencil {
   virtual const SiteLayout& layout() const = 0;
   // Per site. The first half has positive chirality.
   virtual int components() const = 0;
+  // Of the fields that it works on.
   virtual Precision precision() const = 0;
-  // `out` may be the first addend, and no other input.
+  // A copy of a single-precision stencil, for preconditioners, that stores 16 bits per real.
+  virtual std::shared_ptr<const Stencil> WithHalfMatrices(Context& context) const = 0;
+  // `out` may be the first addend. On the fine lattice it may be any input but `hop`.
   virtual void Run(Context& context, const Batch& out, const Sweep& sweep) const = 0;
+  // The lattice is cut into blocks of two colours, like a chessboard. Runs the sweeps in order, on
+  // the blocks of one colour alone. All their fields have one precision.
+  virtual void RunInBlocks(Context& context, int /*colour*/,
+                           std::span<const SweepInto> /*sweeps*/) const {
+    context.backend().Fail(absl::InternalError("this operator has no Schwarz blocks"));
+  }
 
   int parts() const { return layout().parts(); }
   FieldShape shape() const { return layout().Shape(components(), precision()); }
@@ -59,14 +77,10 @@ class Stencil {
   }
 
   // On the whole lattice: out = M in, or M^+ in.
-  void Apply(Context& context, const Batch& out, const Batch& in, bool adjoint = false) const {
-    for (int part = 0; part < parts(); ++part) {
-      const Batch own = Part(in, part);
-      const Batch other = Part(in, 1 - part);
-      Run(context, Part(out, part),
-          {.part = part, .hop = {1, &other}, .site = {1, &own}, .adjoint = adjoint});
-    }
-  }
+  void Apply(Context& context, const Batch& out, const Batch& in, bool adjoint = false) const;
+  // In single precision, on the whole lattice or a part. `out` may be `in`.
+  void ScaleChiralities(Context& context, const Batch& out, const Batch& in, float positive,
+                        float negative) const;
 };
 
 }  // namespace quarkd

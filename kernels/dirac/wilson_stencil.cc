@@ -12,8 +12,6 @@ namespace quarkd {
 namespace {
 
 constexpr double kSmallestDiagonal = 1e-6;
-constexpr int kTileBricks = 32;
-constexpr int kColumnsTogether = 2;
 
 bool HasClover(const WilsonParameters& parameters) {
   return parameters.csw != 0 || parameters.csw_t != 0;
@@ -22,6 +20,10 @@ bool HasClover(const WilsonParameters& parameters) {
 absl::Status SingularDiagonal() {
   return absl::InvalidArgumentError(
       "the site-diagonal term of the operator is singular at this mass and csw");
+}
+
+Complex<float> Rounded(const Complex<double>& z) {
+  return {static_cast<float>(z.re), static_cast<float>(z.im)};
 }
 
 int64_t DoubleGroups(const Context& context, const Lattice& lattice) {
@@ -50,7 +52,8 @@ absl::StatusOr<std::shared_ptr<const WilsonStencil>> WilsonStencil::Build(
 size_t WilsonStencil::Bytes(const Dims& dims, const WilsonParameters& parameters,
                             Precision precision) {
   const int components = kLinkComponents + (HasClover(parameters) ? 2 * kCloverComponents : 0);
-  return FieldShape{Lattice::SlotCount(dims) * components, precision}.bytes();
+  const size_t crossings = precision == Precision::kSingle ? sizeof(uint32_t) : 0;
+  return Lattice::SlotCount(dims) * (FieldShape{components, precision}.bytes() + crossings);
 }
 
 void WilsonStencil::BuildLinks(Context& context, const GaugeField& gauge) {
@@ -89,7 +92,7 @@ absl::Status WilsonStencil::BuildCloverTerm(Context& context, const WilsonParame
   return singular != 0 ? SingularDiagonal() : absl::OkStatus();
 }
 
-void WilsonStencil::ApplyWeights(Context& context, const WilsonParameters& parameters) const {
+void WilsonStencil::ApplyWeights(Context& context, const WilsonParameters& parameters) {
   ScaleLinks scale{links_.data<double>(), layout().device_slots()};
   const Communicator& ranks = context.communicator();
   for (int mu = 0; mu < 4; ++mu) {
@@ -101,14 +104,65 @@ void WilsonStencil::ApplyWeights(Context& context, const WilsonParameters& param
     scale.phases[2 * mu] = ranks.Position(mu) == ranks.Ranks(mu) - 1 ? phase : none;
     scale.phases[2 * mu + 1] = ranks.Position(mu) == 0 ? Conj(phase) : none;
   }
+  for (int direction = 0; direction < kDirections; ++direction) {
+    for (int leaves = 0; leaves < 2; ++leaves) {
+      const Complex<double> phase = leaves != 0 ? scale.phases[direction] : Complex<double>{1, 0};
+      const double weight = scale.weights[direction / 2];
+      link_format_.factors[direction][leaves] = Rounded(Scaled(phase, weight));
+      link_format_.third_row_factors[direction][leaves] =
+          Rounded(Scaled(phase * phase * phase, 1 / weight));
+    }
+  }
   context.backend().Launch({scale, Volume(layout().dims()), 2 * kLinkComponents});
 }
 
-std::shared_ptr<const WilsonStencil> WilsonStencil::InPrecision(Context& context,
-                                                                Precision precision) const {
+DeviceArray<uint32_t> WilsonStencil::FindCrossings(Context& context) const {
+  const Dims& dims = layout().dims();
+  std::vector<uint32_t> crossings(Lattice::SlotCount(dims));
+#pragma omp parallel for
+  for (int64_t site = 0; site < Volume(dims); ++site) {
+    const Coordinate x = NaturalCoordinate(dims, site);
+    for (int direction = 0; direction < kDirections; ++direction) {
+      if (StepFrom(dims, x, direction).wraps) crossings[layout().Slot(x)] |= 1U << direction;
+    }
+  }
+  return context.Upload(crossings);
+}
+
+absl::StatusOr<std::shared_ptr<const WilsonStencil>> WilsonStencil::InSinglePrecision(
+    Context& context, int link_reals) const {
+  auto copy = std::make_shared<WilsonStencil>(*this);
+  for (Field* field : {&copy->clover_, &copy->inverse_clover_}) {
+    if (!field->empty()) *field = Converted(context, *field, Precision::kSingle);
+  }
+  copy->crossings_ = FindCrossings(context);
+  for (const int components : {4, 6}) {
+    if (2 * components < link_reals) continue;
+    LinkFormat format = link_format_;
+    format.components = components;
+    format.crossings = copy->crossings_.data();
+    const Field links =
+        Field::Zeros(context, layout().Shape(kDirections * components, Precision::kSingle));
+    int lossy = 0;
+    const auto flag = context.Upload(std::vector{lossy});
+    context.backend().Launch({CompressLinks{links.data<float>(), links_.data<double>(),
+                                            layout().device_slots(), format, flag.data()},
+                              Volume(layout().dims()), 10 * kLinkComponents});
+    context.backend().Download(&lossy, flag.data(), sizeof lossy);
+    QUARKD_RETURN_IF_ERROR(context.Wait());
+    if (lossy != 0) continue;
+    copy->links_ = links;
+    copy->link_format_ = format;
+    return copy;
+  }
+  copy->links_ = Converted(context, links_, Precision::kSingle);
+  return copy;
+}
+
+std::shared_ptr<const Stencil> WilsonStencil::WithHalfMatrices(Context& context) const {
   auto copy = std::make_shared<WilsonStencil>(*this);
   for (Field* field : {&copy->links_, &copy->clover_, &copy->inverse_clover_}) {
-    if (!field->empty()) *field = Converted(context, *field, precision);
+    if (!field->empty()) *field = Converted(context, *field, Precision::kHalf);
   }
   return copy;
 }
@@ -116,51 +170,5 @@ std::shared_ptr<const WilsonStencil> WilsonStencil::InPrecision(Context& context
 const SiteLayout& WilsonStencil::layout() const { return lattice_->layout(); }
 
 int WilsonStencil::components() const { return kSpinorComponents; }
-
-void WilsonStencil::Run(Context& context, const Batch& out, const Sweep& sweep) const {
-  WithReal(precision(), [&]<class Real>(Real) { Launch<Real>(context, out, sweep); });
-}
-
-template <class Real>
-void WilsonStencil::Launch(Context& context, const Batch& out, const Sweep& sweep) const {
-  if (out.empty()) return;
-  Batch ghosts(out.size());
-  std::vector<WilsonColumn<Real>> columns;
-  for (size_t c = 0; c < out.size(); ++c) {
-    if (sweep.hop.batch != nullptr) {
-      ghosts[c] = lattice_->halo(sweep.part).Fetch(context, (*sweep.hop.batch)[c]);
-    }
-    columns.push_back({out[c].data<Real>(),
-                       sweep.hop.Data<Real>(c),
-                       ghosts[c].data<Real>(),
-                       sweep.site.Data<Real>(c),
-                       {sweep.addends[0].Data<Real>(c), sweep.addends[1].Data<Real>(c)}});
-  }
-  const auto staged = context.Stage(columns);
-  WilsonKernel<Real> kernel = {
-      .columns = staged.data(),
-      .column_count = static_cast<int>(columns.size()),
-      .links = links_.Half(sweep.part).data<Real>(),
-      .neighbours = lattice_->Neighbours(sweep.part, precision()),
-      .hop = static_cast<Real>(sweep.hop.factor),
-      .site = static_cast<Real>(sweep.site.factor),
-      .factors = {static_cast<Real>(sweep.addends[0].factor),
-                  static_cast<Real>(sweep.addends[1].factor)},
-      .directions = sweep.direction == kAllDirections ? 0xffU : 1U << sweep.direction,
-      .adjoint = sweep.adjoint,
-      .tile_bricks = kTileBricks,
-      .columns_together = kColumnsTogether};
-  const bool inverse = sweep.form == Sweep::Form::kInverseDiagonal;
-  if (clover_.empty()) {
-    kernel.hop /= inverse ? diagonal_ : 1;
-    kernel.site *= inverse ? 1 / diagonal_ : diagonal_;
-  } else if (inverse) {
-    kernel.after = inverse_clover_.Half(sweep.part).data<Real>();
-  } else if (sweep.site.batch != nullptr) {
-    kernel.before = clover_.Half(sweep.part).data<Real>();
-  }
-  const int64_t tasks = kernel.Tasks(context.backend().LaneCount(sizeof(Real)));
-  context.backend().Launch({kernel, tasks, 10 * out[0].elements() * std::ssize(out) / tasks});
-}
 
 }  // namespace quarkd

@@ -1,39 +1,58 @@
-// The Wilson and clover operators of docs/conventions.md, in either precision.
+// The Wilson and clover operators of docs/conventions.md, in any precision.
 #pragma once
 
 #include <memory>
 
+#include "kernels/dirac/link_compression.h"
 #include "kernels/dirac/stencil.h"
 #include "kernels/dirac/wilson_parameters.h"
 #include "kernels/gauge/gauge_field.h"
 
 namespace quarkd {
 
+template <class Stored>
+struct WilsonKernel;
+
+// A stencil below double precision takes any mixture of single- and half-precision fields.
 class WilsonStencil final : public Stencil {
  public:
   // In double precision. Fails if the parameters are invalid or the diagonal term is singular.
   static absl::StatusOr<std::shared_ptr<const WilsonStencil>> Build(
       Context& context, const GaugeField& gauge, const WilsonParameters& parameters);
-  // The backend memory that a stencil keeps.
+  // The most backend memory that a stencil keeps.
   static size_t Bytes(const Dims& dims, const WilsonParameters& parameters, Precision precision);
 
-  std::shared_ptr<const WilsonStencil> InPrecision(Context& context, Precision precision) const;
+  // A copy of a double-precision stencil, with links in the fewest of 8, 12 and 18 reals that is
+  // at least `link_reals` and loses nothing but rounding.
+  absl::StatusOr<std::shared_ptr<const WilsonStencil>> InSinglePrecision(Context& context,
+                                                                         int link_reals) const;
+  int link_reals() const { return 2 * link_format_.components; }
 
   const SiteLayout& layout() const override;
   int components() const override;
   Precision precision() const override { return links_.precision(); }
+  std::shared_ptr<const Stencil> WithHalfMatrices(Context& context) const override;
   void Run(Context& context, const Batch& out, const Sweep& sweep) const override;
+  void RunInBlocks(Context& context, int colour, std::span<const SweepInto> sweeps) const override;
 
  private:
   void BuildLinks(Context& context, const GaugeField& gauge);
   absl::Status BuildCloverTerm(Context& context, const WilsonParameters& parameters);
-  void ApplyWeights(Context& context, const WilsonParameters& parameters) const;
-  template <class Real>
-  void Launch(Context& context, const Batch& out, const Sweep& sweep) const;
+  void ApplyWeights(Context& context, const WilsonParameters& parameters);
+  DeviceArray<uint32_t> FindCrossings(Context& context) const;
+
+  // In wilson_sweeps.cc.
+  struct ColumnTable;
+  ColumnTable Gather(Context& context, const Batch& out, const Sweep& sweep) const;
+  template <class Stored>
+  WilsonKernel<Stored> Describe(const ColumnTable& columns, const Batch& out,
+                                const Sweep& sweep) const;
 
   std::shared_ptr<const Lattice> lattice_;
   Field links_;
-  double diagonal_ = 0;  // All of D, where there is no clover term.
+  LinkFormat link_format_;
+  DeviceArray<uint32_t> crossings_;  // What `link_format_` points to.
+  double diagonal_ = 0;              // All of D, where there is no clover term.
   Field clover_;
   Field inverse_clover_;
 };

@@ -4,6 +4,7 @@
 // BLAS serves them all. Padding is zero. Copies of a Field share its memory.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <vector>
@@ -12,17 +13,22 @@
 
 namespace quarkd {
 
-enum class Precision { kSingle, kDouble };
+enum class Half : uint16_t;  // kernels/runtime/lanes.h
 
-constexpr size_t RealBytes(Precision precision) { return precision == Precision::kDouble ? 8 : 4; }
+// Each value is the bytes of a real number. kHalf is for storage: its arithmetic is kSingle.
+enum class Precision { kHalf = 2, kSingle = 4, kDouble = 8 };
 
-// Calls `action` with a float or a double, so that it can name the type.
+constexpr size_t RealBytes(Precision precision) { return static_cast<size_t>(precision); }
+
+// Calls `action` with a Half, a float or a double, so that it can name the type.
 template <class Action>
-void WithReal(Precision precision, Action action) {
+void WithStored(Precision precision, Action action) {
   if (precision == Precision::kDouble) {
     action(double{});
-  } else {
+  } else if (precision == Precision::kSingle) {
     action(float{});
+  } else {
+    action(Half{});
   }
 }
 
@@ -78,6 +84,11 @@ inline Batch MakeBatch(Context& context, FieldShape shape, size_t columns) {
   batch.reserve(columns);
   for (size_t column = 0; column < columns; ++column) batch.emplace_back(context, shape);
   return batch;
+}
+
+// Up to `count` columns, from number `first`.
+inline Batch Range(const Batch& batch, size_t first, size_t count) {
+  return {batch.begin() + first, batch.begin() + std::min(batch.size(), first + count)};
 }
 
 inline Batch Halves(const Batch& batch, int parity) {

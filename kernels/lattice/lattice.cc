@@ -5,11 +5,16 @@
 #include <map>
 #include <numeric>
 
+#include "kernels/runtime/kernel_list.h"
+
 namespace quarkd {
 namespace {
 
 // Bricks are stored tile by tile, so that a sweep meets most neighbours while they are in cache.
 constexpr Dims kTile = {4, 2, 2, 2};
+
+// About how many bricks a Schwarz block has.
+constexpr Dims kSchwarzBlock = {2, 4, 2, 2};
 
 Dims BrickGrid(const Dims& dims) {
   Dims grid{};
@@ -28,6 +33,29 @@ std::vector<int32_t> BrickPositions(const Dims& grid) {
   std::vector<int32_t> positions(by_tile.size());
   for (int32_t i = 0; i < std::ssize(by_tile); ++i) positions[by_tile[i].second] = i;
   return positions;
+}
+
+// An axis has one block or an even number of them, which may differ by a brick in length.
+BrickBlocks SchwarzBlocks(Context& context, const Dims& dims, int colour) {
+  const Dims grid = BrickGrid(dims);
+  const std::vector<int32_t> positions = BrickPositions(grid);
+  Dims counts{};
+  for (int mu = 0; mu < 4; ++mu) {
+    counts[mu] = std::max(1, (grid[mu] + kSchwarzBlock[mu] / 2) / (2 * kSchwarzBlock[mu]) * 2);
+  }
+  std::map<int64_t, std::vector<int32_t>> members;
+  for (int32_t brick = 0; brick < Volume(grid); ++brick) {
+    Coordinate block = NaturalCoordinate(grid, brick);
+    for (int mu = 0; mu < 4; ++mu) block[mu] = block[mu] * counts[mu] / grid[mu];
+    if (Parity(block) == colour) members[NaturalIndex(counts, block)].push_back(positions[brick]);
+  }
+  std::vector<int32_t> bricks;
+  std::vector<int32_t> starts = {0};
+  for (const auto& [block, list] : members) {
+    bricks.insert(bricks.end(), list.begin(), list.end());
+    starts.push_back(bricks.size());
+  }
+  return {context.Upload(bricks), context.Upload(starts)};
 }
 
 SiteLayout BrickLayout(Context& context, const Dims& dims) {
@@ -49,7 +77,7 @@ SiteLayout BrickLayout(Context& context, const Dims& dims) {
 int64_t Lattice::SlotCount(const Dims& dims) { return 2 * kChunk * Volume(BrickGrid(dims)); }
 
 size_t Lattice::BytesNeeded(const Dims& dims) {
-  constexpr size_t kEntriesPerSlot = 1 + 3 * kDirections;
+  constexpr size_t kEntriesPerSlot = 2 + 3 * kDirections;
   constexpr size_t kPatternBytes = size_t{64} << 10;
   return SlotCount(dims) * kEntriesPerSlot * sizeof(int32_t) + kPatternBytes;
 }
@@ -58,8 +86,9 @@ Lattice::Lattice(Context& context, const Dims& dims) : layout_(BrickLayout(conte
   for (int parity = 0; parity < 2; ++parity) {
     const std::vector<int32_t> neighbours = NeighbourSlots(context.communicator(), parity);
     halos_[parity].Seal(context);
+    blocks_[parity] = SchwarzBlocks(context, dims, parity);
     for (const Precision precision : {Precision::kSingle, Precision::kDouble}) {
-      tables_[parity][static_cast<int>(precision)] =
+      tables_[parity][precision == Precision::kDouble ? 1 : 0] =
           GroupNeighbours(context, neighbours, precision);
     }
   }
@@ -112,7 +141,9 @@ Lattice::Tables Lattice::GroupNeighbours(Context& context, const std::vector<int
   std::vector<std::byte> patterns;
   for (size_t group = 0; group < groups; ++group) {
     const int32_t* sources = &neighbours[group * width];
-    first[group] = second[group] = sources[0] & -width;
+    // Backward, the first lane is the one that leaves the brick.
+    const bool backward = group * width / kChunk % 2 != 0;
+    first[group] = second[group] = sources[backward ? width - 1 : 0] & -width;
     std::array<uint8_t, kChunk> picks{};
     for (int lane = 0; lane < width; ++lane) {
       const bool in_first = (sources[lane] & -width) == first[group];
@@ -122,9 +153,9 @@ Lattice::Tables Lattice::GroupNeighbours(Context& context, const std::vector<int
     const auto [entry, is_new] = known.try_emplace(picks, known.size());
     pattern[group] = entry->second;
     if (!is_new) continue;
-    WithReal(precision, [&]<class Real>(Real) {
+    WithStored(precision, [&]<class Stored>(Stored) {
       for (int lane = 0; lane < width; ++lane) {
-        const typename Lanes<Real, 2>::Index pick = picks[lane];
+        const typename Lanes<ComputedAs<Stored>, 2>::Index pick = picks[lane];
         patterns.resize(patterns.size() + sizeof pick);
         std::memcpy(&patterns[patterns.size() - sizeof pick], &pick, sizeof pick);
       }
@@ -134,8 +165,26 @@ Lattice::Tables Lattice::GroupNeighbours(Context& context, const std::vector<int
           context.Upload(patterns)};
 }
 
+std::vector<double> Lattice::SliceNorms(Context& context, const Field& field, double scale) const {
+  std::vector<double> by_slot(2 * slots_per_parity());
+  const int components = field.elements() / std::ssize(by_slot);
+  const auto norms = context.Allocate<double>(by_slot.size());
+  const int lanes = context.backend().LaneCount(sizeof(double));
+  context.backend().Launch({SiteNorms{norms.data(), field.data<double>(), components, scale},
+                            std::ssize(by_slot) / lanes, 2 * components * lanes});
+  context.backend().Download(by_slot.data(), norms.data(), by_slot.size() * sizeof(double));
+  context.Wait().IgnoreError();  // The backend keeps it.
+  std::vector<double> sums(dims()[3]);
+  const int64_t slice = Volume(dims()) / dims()[3];
+  for (int t = 0; t < dims()[3]; ++t) {
+    for (int64_t site = t * slice; site < (t + 1) * slice; ++site)
+      sums[t] += by_slot[layout_.Slot(site)];
+  }
+  return sums;
+}
+
 NeighbourTable Lattice::Neighbours(int parity, Precision precision) const {
-  const Tables& tables = tables_[parity][static_cast<int>(precision)];
+  const Tables& tables = tables_[parity][precision == Precision::kDouble ? 1 : 0];
   return {tables.first.data(), tables.second.data(), tables.pattern.data(), tables.patterns.data(),
           slots_per_parity()};
 }

@@ -13,6 +13,12 @@ namespace quarkd {
 
 inline constexpr Dims kBrick = {4, 2, 2, 2};
 
+// The Schwarz blocks of one colour. Each is a box of whole bricks, and no two touch.
+struct BrickBlocks {
+  DeviceArray<int32_t> bricks;  // Block by block.
+  DeviceArray<int32_t> starts;  // Of each block in that list, and one past the last.
+};
+
 class Lattice {
  public:
   // `dims` must pass ValidateDims.
@@ -30,6 +36,10 @@ class Lattice {
   NeighbourTable Neighbours(int parity, Precision precision) const;
   // The ghosts, of the other parity, that those kernels read.
   const Halo& halo(int parity) const { return halos_[parity]; }
+  const BrickBlocks& blocks(int colour) const { return blocks_[colour]; }
+
+  // For each t, the sum of |scale * field|^2, for a double-precision field. Waits for the backend.
+  std::vector<double> SliceNorms(Context& context, const Field& field, double scale) const;
 
  private:
   struct Tables {
@@ -43,7 +53,8 @@ class Lattice {
 
   SiteLayout layout_;
   std::array<Halo, 2> halos_;
-  Tables tables_[2][2];  // [parity][precision]
+  std::array<BrickBlocks, 2> blocks_;
+  Tables tables_[2][2];  // [parity][in double]
 };
 
 }  // namespace quarkd

@@ -10,9 +10,13 @@ namespace quarkd {
 
 // Where component 0 of `slot` lies in a field with `Components` per site. Component c is
 // c * kChunkReals further on.
-template <int Components>
-QUARKD_INLINE int64_t SlotOffset(int32_t slot) {
-  return int64_t{slot / kChunk} * (Components * kChunkReals) + slot % kChunk;
+template <class Stored>
+QUARKD_INLINE int64_t SlotOffset(uint32_t slot, int components) {
+  return int64_t{slot / kChunk} * (components * kChunkReals) + RealIndex<Stored>(slot % kChunk);
+}
+template <int Components, class Stored = float>
+QUARKD_INLINE int64_t SlotOffset(uint32_t slot) {
+  return SlotOffset<Stored>(slot, Components);
 }
 
 // For the sites of one parity, indexed by [brick][direction][group in the brick].
@@ -25,13 +29,13 @@ struct NeighbourTable {
 };
 
 // Reads the neighbours, in one direction, of the group that starts at `slot`.
-template <class L, int Components, class Real>
+template <class L, int Components, class Stored>
 class NeighbourReader {
  public:
-  QUARKD_INLINE NeighbourReader(const NeighbourTable& table, int32_t slot, int direction,
-                                const Real* field, const Real* ghosts) {
-    const int64_t entry =
-        ((int64_t{slot / kChunk} * kDirections + direction) * kChunk + slot % kChunk) / L::kWidth;
+  QUARKD_INLINE NeighbourReader(const NeighbourTable& table, uint32_t slot, int direction,
+                                const Stored* field, const Stored* ghosts) {
+    const uint64_t entry =
+        ((uint64_t{slot / kChunk} * kDirections + direction) * kChunk + slot % kChunk) / L::kWidth;
     first_ = Locate(table, table.first[entry], field, ghosts);
     if constexpr (L::kWidth > 1) {
       second_ = Locate(table, table.second[entry], field, ghosts);
@@ -40,25 +44,34 @@ class NeighbourReader {
   }
 
   QUARKD_INLINE typename L::Value operator[](int component) const {
-    const auto a = L::Load(first_ + component * kChunkReals);
+    const int at = component * kChunkReals;
     if constexpr (L::kWidth == 1) {
-      return a;
+      return L::Load(first_ + at);
     } else {
-      const auto b = L::Load(second_ + component * kChunkReals);
       const auto pattern = *static_cast<const typename L::Pattern*>(pattern_);
-      return {L::Select(a.re, b.re, pattern), L::Select(a.im, b.im, pattern)};
+      if constexpr (kIsHalf<Stored>) {
+        return Unpacked<typename L::Vector>(
+            L::Select(L::LoadWords(first_ + at), L::LoadWords(second_ + at), pattern));
+      } else {
+        const auto a = L::Load(first_ + at);
+        const auto b = L::Load(second_ + at);
+        return {L::Select(a.re, b.re, pattern), L::Select(a.im, b.im, pattern)};
+      }
     }
   }
 
+  // The source group that lies in another brick, if either does.
+  QUARKD_INLINE const Stored* far_group() const { return second_; }
+
  private:
-  QUARKD_INLINE static const Real* Locate(const NeighbourTable& table, int32_t slot,
-                                          const Real* field, const Real* ghosts) {
-    return slot < table.slots ? field + SlotOffset<Components>(slot)
-                              : ghosts + SlotOffset<Components>(slot - table.slots);
+  QUARKD_INLINE static const Stored* Locate(const NeighbourTable& table, int32_t slot,
+                                            const Stored* field, const Stored* ghosts) {
+    return slot < table.slots ? field + SlotOffset<Components, Stored>(slot)
+                              : ghosts + SlotOffset<Components, Stored>(slot - table.slots);
   }
 
-  const Real* first_;
-  const Real* second_ = nullptr;
+  const Stored* first_;
+  const Stored* second_ = nullptr;
   const void* pattern_ = nullptr;
 };
 

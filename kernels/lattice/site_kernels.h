@@ -45,6 +45,25 @@ struct ReorderSites {
   }
 };
 
+// |scale * field|^2 at each slot of the fine lattice. One task per group of lanes.
+struct SiteNorms {
+  double* norms;
+  const double* field;
+  int components;
+  double scale;
+
+  template <class Target>
+  QUARKD_INLINE void Run(int64_t task) const {
+    using L = typename Target::template LanesOf<double>;
+    const int64_t slot = task * L::kWidth;
+    const double* site = field + slot / kChunk * components * kChunkReals + slot % kChunk;
+    typename L::Vector sum = {};
+    for (int c = 0; c < components; ++c)
+      sum += Norm2(Scaled(L::Load(site + c * kChunkReals), scale));
+    *reinterpret_cast<typename L::Vector*>(norms + slot) = sum;
+  }
+};
+
 // Noise that depends on the seed, the site and the component alone. One task per site.
 struct FillNoise {
   float* field;
@@ -59,6 +78,40 @@ struct FillNoise {
     for (int c = 0; c < address.components; ++c) {
       OneLane<float>::Store(field + RealIndex(first + c * address.lanes), NoiseAt(stream + c));
     }
+  }
+};
+
+// Multiplies each chirality by its own factor. One task per cell with SIMD lanes, and per element
+// with threads.
+struct ScaleCellHalves {
+  float* out;
+  const float* in;
+  int cell_elements;
+  int boundary;  // The element of a cell at which negative chirality starts.
+  float factors[2];
+
+  template <class Target>
+  QUARKD_INLINE void Run(int64_t task) const {
+    using L = typename Target::template LanesOf<float>;
+    if constexpr (L::kWidth == 1) {
+      Scale<L>(task, task % cell_elements);
+    } else {
+      for (int i = 0; i < cell_elements; i += L::kWidth) {
+        const int64_t element = task * cell_elements + i;
+        if (i >= boundary || i + L::kWidth <= boundary) {
+          Scale<L>(element, i);
+          continue;
+        }
+        for (int lane = 0; lane < L::kWidth; ++lane)
+          Scale<OneLane<float>>(element + lane, i + lane);
+      }
+    }
+  }
+
+  template <class L>
+  QUARKD_INLINE void Scale(int64_t element, int in_cell) const {
+    const int64_t at = RealIndex(element);
+    L::Store(out + at, Scaled(L::Load(in + at), factors[in_cell < boundary ? 0 : 1]));
   }
 };
 

@@ -40,6 +40,7 @@ class SiteLayout {
   int parts() const { return parts_; }
   int64_t cells() const { return cells_; }
   int32_t Slot(const Coordinate& x) const { return slots_[NaturalIndex(dims_, x)]; }
+  int32_t Slot(int64_t natural_index) const { return slots_[natural_index]; }
   const int32_t* device_slots() const { return device_slots_.data(); }
 
   SiteAddress Address(int components) const { return {lanes_, components}; }

@@ -18,6 +18,23 @@ bool InWholeChunks(const std::vector<int32_t>& table) {
   return true;
 }
 
+std::vector<int32_t> FaceCells(const SiteLayout& layout, int axis, int extent) {
+  const int lanes = layout.Address(1).lanes;
+  std::vector<bool> on_face(layout.cells() / layout.parts());
+  Dims face = layout.dims();
+  face[axis] /= extent;
+  for (int64_t site = 0; site < Volume(face); ++site) {
+    Coordinate x = NaturalCoordinate(face, site);
+    x[axis] = (x[axis] + 1) * extent - 1;
+    on_face[layout.Slot(x) / lanes % on_face.size()] = true;
+  }
+  std::vector<int32_t> cells;
+  for (int32_t cell = 0; cell < std::ssize(on_face); ++cell) {
+    if (on_face[cell]) cells.push_back(cell);
+  }
+  return cells;
+}
+
 }  // namespace
 
 Aggregation::Aggregation(Context& context, const Stencil& fine, const Dims& block)
@@ -25,10 +42,11 @@ Aggregation::Aggregation(Context& context, const Stencil& fine, const Dims& bloc
           SiteLayout::ForCoarseLattice(context, CoarseDims(fine.layout().dims(), block)))) {
   all_sites_ = Select(context, fine, block, [](const Coordinate&, int) { return true; });
   first_part_ = Select(context, fine, block, [](const Coordinate&, int part) { return part == 0; });
-  for (int direction = 0; direction < kDirections; ++direction) {
-    faces_[direction] = Select(context, fine, block, [&](const Coordinate& inside, int) {
-      return StepFrom(block, inside, direction).wraps;
+  for (int axis = 0; axis < 4; ++axis) {
+    faces_[axis] = Select(context, fine, block, [&](const Coordinate& inside, int) {
+      return inside[axis] == block[axis] - 1;
     });
+    face_cells_[axis] = context.Upload(FaceCells(fine.layout(), axis, block[axis]));
   }
 }
 

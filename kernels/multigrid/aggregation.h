@@ -31,8 +31,10 @@ class Aggregation {
   const SiteSelection& all_sites() const { return all_sites_; }
   // The sites of part 0, on which the even-odd system lives.
   const SiteSelection& first_part() const { return first_part_; }
-  // The sites whose neighbour in `direction` belongs to the next aggregate.
-  const SiteSelection& face(int direction) const { return faces_[direction]; }
+  // The sites whose forward neighbour along `axis` belongs to the next aggregate.
+  const SiteSelection& face(int axis) const { return faces_[axis]; }
+  // The cells, of either part, that hold those sites.
+  const DeviceArray<int32_t>& face_cells(int axis) const { return face_cells_[axis]; }
 
  private:
   // `chosen` is asked about a site's position in its block, and the part that it lies in.
@@ -42,7 +44,8 @@ class Aggregation {
   std::shared_ptr<const SiteLayout> coarse_layout_;
   SiteSelection all_sites_;
   SiteSelection first_part_;
-  std::array<SiteSelection, kDirections> faces_;
+  std::array<SiteSelection, 4> faces_;
+  std::array<DeviceArray<int32_t>, 4> face_cells_;
 };
 
 }  // namespace quarkd

@@ -17,9 +17,34 @@ absl::StatusOr<std::shared_ptr<const CoarseStencil>> CoarseStencil::Build(
   coarse->FindNeighbours(context);
   QUARKD_ASSIGN_OR_RETURN(const CoarseMatrices matrices,
                           GalerkinProduct(context, fine, aggregation, basis));
-  coarse->diagonal_ = matrices.diagonal;
-  QUARKD_RETURN_IF_ERROR(coarse->Precondition(context, matrices.hops));
+  Batch hops;
+  std::vector<Term> terms = {matrices.total};
+  for (int axis = 0; axis < 4; ++axis) {
+    const Field& forward = matrices.forward_hops[axis];
+    hops.insert(hops.end(), {forward, coarse->BackwardHops(context, forward, axis)});
+  }
+  for (const Field& hop : hops) terms.emplace_back(hop, Constant(-1));
+  coarse->diagonal_ = matrices.total;
+  BlasPass pass(matrices.total.shape());
+  pass.NextColumn();
+  pass.Assign(coarse->diagonal_, terms);
+  pass.Run(context);
+  QUARKD_RETURN_IF_ERROR(coarse->Precondition(context, hops));
   return coarse;
+}
+
+Field CoarseStencil::BackwardHops(Context& context, const Field& forward, int axis) const {
+  Field backward = Field::Zeros(context, forward.shape());
+  for (int part = 0; part < parts(); ++part) {
+    const Field other = Part({forward}, 1 - part)[0];
+    const Field ghosts = halos_[part].Fetch(context, other);
+    context.backend().Launch(
+        {ReflectHops{Part({backward}, part)[0].data<float>(), other.data<float>(),
+                     ghosts.data<float>(), neighbours_[part].data(), sites_per_part(), components_,
+                     2 * axis + 1},
+         sites_per_part() * components_, 4 * components_});
+  }
+  return backward;
 }
 
 void CoarseStencil::FindNeighbours(Context& context) {
@@ -77,9 +102,17 @@ absl::Status CoarseStencil::Precondition(Context& context, const Batch& hops) {
   return absl::OkStatus();
 }
 
+// D and its inverse stay as they are: they must cancel, and are a small part of the traffic.
+std::shared_ptr<const Stencil> CoarseStencil::WithHalfMatrices(Context& context) const {
+  auto copy = std::make_shared<CoarseStencil>(*this);
+  copy->links_ = Converted(context, links_, Precision::kHalf);
+  return copy;
+}
+
 GatherProduct CoarseStencil::SiteProduct(const Field& matrices, int64_t sites) const {
   const Gather own = {counting_.data(), 0, site_elements(), 0};
-  return {.matrices = matrices.data<float>(),
+  return {.matrices = matrices.data(),
+          .half_matrices = matrices.precision() == Precision::kHalf,
           .matrix_stride = matrix_elements(),
           .sites = sites,
           .chiralities = 1,
@@ -111,13 +144,15 @@ void CoarseStencil::MultiplyLinks(Context& context, const Batch& out, const Swee
     }
   }
   if (!context.backend().ok()) return;
-  GatherProduct product = SiteProduct(sweep.part == 0 ? links_ : links_.Half(1), sites_per_part());
+  const int64_t first =
+      sweep.part * links_.elements() / 2 + std::max(sweep.direction, 0) * matrix_elements();
+  GatherProduct product =
+      SiteProduct(links_.Slice(first, links_.elements() - first), sites_per_part());
   product.matrix_stride *= kDirections;
   product.in = {neighbours_[sweep.part].data(), kDirections * components_, 0, 0};
   if (sweep.direction == kAllDirections) {
     product.depth *= kDirections;
   } else {
-    product.matrices += 2 * sweep.direction * matrix_elements();
     product.in.table += sweep.direction * components_;
   }
   RunProduct(context, product, out, in, sweep.hop.factor, addends);

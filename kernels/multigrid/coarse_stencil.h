@@ -22,6 +22,7 @@ class CoarseStencil final : public Stencil {
   const SiteLayout& layout() const override { return *layout_; }
   int components() const override { return components_; }
   Precision precision() const override { return Precision::kSingle; }
+  std::shared_ptr<const Stencil> WithHalfMatrices(Context& context) const override;
   void Run(Context& context, const Batch& out, const Sweep& sweep) const override;
 
  private:
@@ -30,6 +31,7 @@ class CoarseStencil final : public Stencil {
   int64_t matrix_elements() const { return components_ * site_elements(); }
 
   void FindNeighbours(Context& context);
+  Field BackwardHops(Context& context, const Field& forward, int axis) const;
   absl::Status Precondition(Context& context, const Batch& hops);
   // A product with one matrix per site, for `sites` sites from the start of `matrices`.
   GatherProduct SiteProduct(const Field& matrices, int64_t sites) const;

@@ -2,9 +2,8 @@
 
 #include <algorithm>
 
-#include "kernels/blas/blas.h"
 #include "kernels/multigrid/transfer.h"
-#include "kernels/runtime/kernel_list.h"
+#include "kernels/runtime/stage_clock.h"
 #include "kernels/runtime/status.h"
 
 namespace quarkd {
@@ -12,14 +11,10 @@ namespace {
 
 // Coarse component `component` set to one on every aggregate, and prolonged.
 Field ProlongedComponent(Context& context, const Stencil& fine, const Batch& basis, int component) {
-  const SiteAddress address = fine.layout().Address(fine.components());
-  const int half = fine.components() / 2 * address.lanes;
-  const int chirality = component / basis.size();
+  const bool positive = component < std::ssize(basis);
   Field out(context, fine.shape());
-  context.backend().Launch(
-      {KeepChirality{out.data<float>(), basis[component % basis.size()].data<float>(),
-                     address.cell_elements(), chirality * half, (chirality + 1) * half},
-       out.elements() / kChunk, kChunkReals});
+  fine.ScaleChiralities(context, {out}, {basis[component % basis.size()]}, positive ? 1 : 0,
+                        positive ? 0 : 1);
   return out;
 }
 
@@ -35,19 +30,20 @@ Batch MatrixColumns(const Field& matrices, int count, int64_t column_elements) {
 }
 
 // The hop from one direction, restricted from the face that it crosses, is that direction's coarse
-// link. All of M, restricted from every site, is the diagonal matrix plus the eight links.
+// link. All of M, restricted from every site, is the total.
 absl::StatusOr<CoarseMatrices> GalerkinProduct(Context& context, const Stencil& fine,
                                                const Aggregation& aggregation, const Batch& basis) {
+  const TimedStage stage(context, "Galerkin product");
+  constexpr int kTotal = 4;
   const int components = 2 * basis.size();
   const int64_t rows = RoundUp(components, kChunk);
   const FieldShape shape = {aggregation.coarse_layout()->cells() * components * rows};
-  Batch matrices;  // The links, then the total.
+  Batch matrices;  // The hops, then the total.
   std::vector<Transfer> restrictions;
-  for (int i = 0; i <= kDirections; ++i) {
+  for (int i = 0; i <= kTotal; ++i) {
     matrices.push_back(Field::Zeros(context, shape));
     restrictions.emplace_back(context, Transfer::Way::kRestrict,
-                              i < kDirections ? aggregation.face(i) : aggregation.all_sites(),
-                              basis);
+                              i < kTotal ? aggregation.face(i) : aggregation.all_sites(), basis);
   }
 
   for (int first = 0; first < components; first += kGalerkinBatch) {
@@ -55,32 +51,26 @@ absl::StatusOr<CoarseMatrices> GalerkinProduct(Context& context, const Stencil& 
     Batch in;
     for (int c = first; c < end; ++c) in.push_back(ProlongedComponent(context, fine, basis, c));
     const Batch out = MakeBatch(context, fine.shape(), in.size());
-    for (int i = 0; i <= kDirections; ++i) {
-      if (i == kDirections) {
+    // The total goes first, so that the padding of a face's gather reads nothing undefined.
+    for (int i = kTotal; i >= 0; --i) {
+      if (i == kTotal) {
         fine.Apply(context, out, in);
       } else {
         for (int part = 0; part < fine.parts(); ++part) {
           const Batch other = fine.Part(in, 1 - part);
           fine.Run(context, fine.Part(out, part),
-                   {.part = part, .hop = {1, &other}, .direction = i});
+                   {.part = part,
+                    .hop = {1, &other},
+                    .direction = 2 * i,
+                    .cells = &aggregation.face_cells(i)});
         }
       }
-      const Batch columns = MatrixColumns(matrices[i], end, rows);
-      restrictions[i].Apply(context, {columns.begin() + first, columns.end()}, out,
-                            components * rows);
+      restrictions[i].Apply(context, Range(MatrixColumns(matrices[i], end, rows), first, in.size()),
+                            out, components * rows);
     }
     QUARKD_RETURN_IF_ERROR(context.Wait());
   }
-
-  const Field diagonal = matrices.back();
-  matrices.pop_back();
-  std::vector<Term> terms = {diagonal};
-  for (const Field& link : matrices) terms.emplace_back(link, Constant(-1));
-  BlasPass pass(shape);
-  pass.NextColumn();
-  pass.Assign(diagonal, terms);
-  pass.Run(context);
-  return CoarseMatrices{diagonal, matrices};
+  return CoarseMatrices{Range(matrices, 0, kTotal), matrices[kTotal]};
 }
 
 }  // namespace quarkd

@@ -7,8 +7,8 @@ namespace quarkd {
 
 // Each field holds one matrix per coarse site, column by column, with its rows padded to chunks.
 struct CoarseMatrices {
-  Field diagonal;
-  Batch hops;  // One per direction.
+  Batch forward_hops;  // One per axis.
+  Field total;         // The diagonal matrix plus all eight hops.
 };
 
 // Columns of P that go through M together.

@@ -33,7 +33,8 @@ struct GatherProduct {
   const ProductColumn* columns;
   int column_count;
   // [item][k][m], in chunks along m, with zeros wherever a gather has padding.
-  const float* matrices;
+  const void* matrices;
+  bool half_matrices;
   int64_t matrix_stride;  // In elements, between items.
   int64_t sites;
   int chiralities;  // Items per site.
@@ -47,6 +48,11 @@ struct GatherProduct {
 
   QUARKD_INLINE int64_t items() const { return sites * chiralities; }
   QUARKD_INLINE int64_t reals_per_k() const { return 2 * RoundUp(rows, kChunk); }
+  QUARKD_INLINE Complex<float> Entry(int64_t element) const {
+    using One = OneLane<float>;
+    return half_matrices ? One::Load(static_cast<const Half*>(matrices) + RealIndex<Half>(element))
+                         : One::Load(static_cast<const float*>(matrices) + RealIndex(element));
+  }
 
   // Writes L's lanes of one result, which start at `element`.
   template <class L>

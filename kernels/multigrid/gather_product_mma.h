@@ -62,7 +62,7 @@ QUARKD_WARP_INLINE void RunMmaProduct(const GatherProduct& product, Warp& warp, 
   const int64_t site = item / product.chiralities;
   const int chirality = item % product.chiralities;
 
-  const float* matrix = product.matrices + 2 * (item * product.matrix_stride + first_row) + group;
+  const int64_t matrix = item * product.matrix_stride + first_row + group;
   const int32_t* in_entries = product.in.Entries(site);
   const int64_t in_base = product.in.Base(site, chirality);
   const float* inputs[kMmaColumnTiles];
@@ -79,7 +79,7 @@ QUARKD_WARP_INLINE void RunMmaProduct(const GatherProduct& product, Warp& warp, 
     for (int i = 0; i < 4; ++i) {
       const int k = first_k + member + 4 * (i / 2);
       const auto entry = k < product.depth
-                             ? One::Load(matrix + k * product.reals_per_k() + 8 * (i % 2))
+                             ? product.Entry(matrix + k * product.reals_per_k() / 2 + 8 * (i % 2))
                              : Complex<float>{};
       a.re.Set<Warp>(i, entry.re);
       a.im.Set<Warp>(i, entry.im);

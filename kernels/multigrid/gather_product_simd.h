@@ -8,7 +8,7 @@
 
 namespace quarkd {
 
-template <class L>
+template <class L, class Stored>
 class SimdProduct {
  public:
   QUARKD_INLINE static void Run(const GatherProduct& product, int64_t item) {
@@ -30,6 +30,7 @@ class SimdProduct {
 
  private:
   using Value = typename L::Value;
+  static constexpr int kLine = 64 / sizeof(Stored);
   // AVX-512 has 32 registers, and so room for 12 complex sums. Others get 6.
   static constexpr bool kWideRegisters = L::kWidth == 16;
   static constexpr int MaxColumns(int vectors) { return vectors == 3 ? 4 : 6; }
@@ -38,7 +39,7 @@ class SimdProduct {
       : product_(product),
         site_(item / product.chiralities),
         chirality_(item % product.chiralities),
-        matrix_(product.matrices + 2 * item * product.matrix_stride),
+        matrix_(static_cast<const Stored*>(product.matrices) + 2 * item * product.matrix_stride),
         ahead_(matrix_ + 2 * product.matrix_stride),
         ahead_end_(ahead_ + product.depth * product.reals_per_k()) {}
 
@@ -49,7 +50,7 @@ class SimdProduct {
     for (int pass = 0; pass < passes; ++pass) {
       const int first = count * pass / passes;
       RunTile<Vectors, MaxColumns(Vectors)>(vector, first, count * (pass + 1) / passes - first,
-                                            CeilDiv(2 * Vectors * L::kWidth, passes * kChunk));
+                                            CeilDiv(2 * Vectors * L::kWidth, passes * kLine));
     }
   }
 
@@ -65,19 +66,20 @@ class SimdProduct {
     const int64_t base = product_.in.Base(site_, chirality_);
     const int64_t stride = product_.reals_per_k();
     // Several vectors are whole chunks, so they lie kChunkReals apart.
-    const float* matrix = matrix_ + RealIndex(vector * L::kWidth);
+    const Stored* matrix = matrix_ + RealIndex<Stored>(vector * L::kWidth);
     const float* inputs[Columns];
     QUARKD_UNROLL
     for (int c = 0; c < Columns; ++c) inputs[c] = columns[c].in;
 
     Value sums[Columns][Vectors] = {};
     for (int first = 0; first < product_.depth; first += kChunk) {
-      if (vector == 0) PrefetchInputs<Columns>(inputs, first);
+      if (vector == 0)
+        PrefetchInputs<Columns>(inputs, first, Min(product_.depth, first + kChunk) - 1);
       const int end = Min(product_.depth, first + kChunk);
       // The next item's matrix streams in while this one is multiplied.
       const bool prefetch = ahead_ < ahead_end_;
       for (int k = first; k < end; ++k, matrix += stride) {
-        for (int line = 0; prefetch && line < lines_ahead; ++line, ahead_ += kChunk) {
+        for (int line = 0; prefetch && line < lines_ahead; ++line, ahead_ += kLine) {
           L::Prefetch(ahead_);
         }
         const int64_t at = RealIndex(base + (entries[k] < 0 ? 0 : entries[k]));
@@ -101,14 +103,19 @@ class SimdProduct {
   }
 
   template <int Columns>
-  QUARKD_INLINE void PrefetchInputs(const float* const* inputs, int k) const {
+  QUARKD_INLINE void PrefetchInputs(const float* const* inputs, int first, int last) const {
     const int64_t site = Min(site_ + (chirality_ + 1) / product_.chiralities, product_.sites - 1);
-    const int64_t at = RealIndex(product_.in.Base(site, (chirality_ + 1) % product_.chiralities) +
-                                 product_.in.Entries(site)[k]);
-    QUARKD_UNROLL
-    for (int c = 0; c < Columns; ++c) {
-      L::Prefetch(inputs[c] + at);
-      L::Prefetch(inputs[c] + at + kChunk);
+    const int64_t base = product_.in.Base(site, (chirality_ + 1) % product_.chiralities);
+    const int32_t* entries = product_.in.Entries(site);
+    // The face of a block has half of each chunk.
+    const bool split = entries[last] - entries[first] >= kChunk;
+    for (int piece = 0; piece < (split ? 2 : 1); ++piece) {
+      const int64_t at = RealIndex(base + entries[piece == 0 ? first : last]);
+      QUARKD_UNROLL
+      for (int c = 0; c < Columns; ++c) {
+        L::Prefetch(inputs[c] + at);
+        L::Prefetch(inputs[c] + at + kChunk);
+      }
     }
   }
 
@@ -137,9 +144,9 @@ class SimdProduct {
   const GatherProduct& product_;
   int64_t site_;
   int chirality_;
-  const float* matrix_;
-  const float* ahead_;
-  const float* ahead_end_;
+  const Stored* matrix_;
+  const Stored* ahead_;
+  const Stored* ahead_end_;
 };
 
 }  // namespace quarkd

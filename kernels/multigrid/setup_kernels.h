@@ -2,31 +2,12 @@
 #pragma once
 
 #include "kernels/blas/small_inverse.h"
+#include "kernels/lattice/site_kernels.h"
 #include "kernels/multigrid/gather_product.h"
 
 namespace quarkd {
 
 inline constexpr int kMaxNullVectors = 96;
-
-// Copies the components from `first` up to `end` of each cell, and zeroes the rest.
-// One task per chunk.
-struct KeepChirality {
-  float* out;
-  const float* in;
-  int cell_elements;
-  int first;
-  int end;
-
-  template <class Target>
-  QUARKD_INLINE void Run(int64_t chunk) const {
-    const int start = chunk * kChunk % cell_elements;
-    for (int i = 0; i < kChunkReals; ++i) {
-      const int element = start + i % kChunk;
-      const int64_t at = chunk * kChunkReals + i;
-      out[at] = element >= first && element < end ? in[at] : 0;
-    }
-  }
-};
 
 // The elements of one chirality of each aggregate, in a set of vectors.
 struct BlockView {
@@ -41,6 +22,12 @@ struct BlockView {
   QUARKD_INLINE void Move(float* chunk, int vector, int64_t item, int first) const {
     const int32_t* entries = gather.Entries(item / 2) + first;
     const int64_t base = gather.Base(item / 2, item % 2);
+    if (ToChunk) {  // Aggregates are walked in order, and their elements are scattered.
+      const int32_t ahead = entries[Min(2 * kChunk, length - 1 - first)];
+      const float* later = vectors[vector] + RealIndex(base + (ahead & -kChunk));
+      QUARKD_UNROLL
+      for (int line = 0; line < 4; ++line) L::Prefetch(later + line * kChunk);
+    }
     if (whole_chunks) {
       for (int i = 0; i < kChunk; i += L::kWidth) {
         MoveLanes<L, ToChunk>(chunk + i, vectors[vector] + RealIndex(base + entries[0]) + i);
@@ -173,6 +160,35 @@ struct PackBasis {
                                 Conj(OneLane<float>::Load(&tile[v][i])));
         }
       }
+    }
+  }
+};
+
+// By gamma_5-hermiticity, a backward hop is gamma_5 F^+ gamma_5, where F is the forward hop of the
+// site behind. One task per site of one part and matrix column.
+struct ReflectHops {
+  float* backward;
+  const float* forward;  // On the other part.
+  const float* ghosts;
+  const int32_t* neighbours;  // As a coarse stencil keeps them.
+  int64_t sites;
+  int components;
+  int direction;
+
+  template <class Target>
+  QUARKD_INLINE void Run(int64_t task) const {
+    using One = OneLane<float>;
+    const int64_t rows = RoundUp(components, kChunk);
+    const int column = task % components;
+    const int64_t behind =
+        neighbours[(task / components * kDirections + direction) * components] / rows;
+    const float* from = (behind < sites ? forward : ghosts) +
+                        2 * (behind < sites ? behind : behind - sites) * components * rows;
+    for (int row = 0; row < components; ++row) {
+      const bool mixed = (2 * row < components) != (2 * column < components);
+      One::Store(
+          backward + RealIndex(task * rows + row),
+          Scaled(Conj(One::Load(from + RealIndex(row * rows + column))), mixed ? -1.0F : 1.0F));
     }
   }
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/blas/blas.h"
 #include "kernels/multigrid/product.h"
 #include "kernels/runtime/kernel_list.h"
 
@@ -36,7 +37,8 @@ void OrthonormaliseOnBlocks(Context& context, const Aggregation& aggregation,
   });
 }
 
-Transfer::Transfer(Context& context, Way way, const SiteSelection& sites, const Batch& basis)
+Transfer::Transfer(Context& context, Way way, const SiteSelection& sites, const Batch& basis,
+                   Precision storage)
     : way_(way),
       sites_(sites),
       vectors_(basis.size()),
@@ -48,13 +50,15 @@ Transfer::Transfer(Context& context, Way way, const SiteSelection& sites, const 
     context.backend().Launch({PackBasis{view, matrices_.data<float>(), restriction},
                               entries / kChunk, kChunkReals * vectors_});
   });
+  if (storage != matrices_.precision()) matrices_ = Converted(context, matrices_, storage);
 }
 
 void Transfer::Apply(Context& context, const Batch& out, const Batch& in,
                      int64_t site_stride) const {
   const Gather coarse = {counting_.data(), 0,
                          site_stride != 0 ? site_stride : RoundUp(2 * vectors_, kChunk), vectors_};
-  GatherProduct product = {.matrices = matrices_.data<float>(),
+  GatherProduct product = {.matrices = matrices_.data(),
+                           .half_matrices = matrices_.precision() == Precision::kHalf,
                            .matrix_stride = matrices_.elements() / (2 * Aggregates(sites_)),
                            .sites = Aggregates(sites_),
                            .chiralities = 2,

@@ -18,7 +18,8 @@ class Transfer {
   enum class Way { kRestrict, kProlong };
 
   Transfer() = default;
-  Transfer(Context& context, Way way, const SiteSelection& sites, const Batch& basis);
+  Transfer(Context& context, Way way, const SiteSelection& sites, const Batch& basis,
+           Precision storage = Precision::kSingle);
 
   // Leaves the padding of `out` as it was. Coarse sites lie `site_stride` elements apart, where 0
   // means as in a coarse field.

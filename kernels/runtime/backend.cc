@@ -5,20 +5,20 @@
 #include <algorithm>
 
 #include "kernels/runtime/backend_factories.h"
+#include "kernels/runtime/host_arena.h"
 #include "kernels/runtime/kernel_list.h"
 
 namespace quarkd {
 namespace {
 
 constexpr size_t kGranule = 256;
+constexpr size_t kSmallestArenaBlock = size_t{2} << 20;
 // The pool may hold this much beyond what has been in use at one time.
 constexpr size_t kPoolSlack = size_t{256} << 20;
 
 size_t BlockSize(size_t bytes) { return RoundUp(std::max<size_t>(bytes, 1), kGranule); }
 
-}  // namespace
-
-absl::StatusOr<std::shared_ptr<Backend>> Backend::Create(const BackendOptions& options) {
+absl::StatusOr<std::shared_ptr<Backend>> MakeBackend(const BackendOptions& options) {
   if (options.kind == BackendKind::kCpu) return MakeCpuBackend(options);
   if (options.kind == BackendKind::kEmulated) return MakeEmulatedBackend(options);
 #ifdef QUARKD_HAS_CUDA
@@ -31,6 +31,14 @@ absl::StatusOr<std::shared_ptr<Backend>> Backend::Create(const BackendOptions& o
   return MakeCpuBackend(options);
 }
 
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Backend>> Backend::Create(const BackendOptions& options) {
+  auto backend = MakeBackend(options);
+  if (backend.ok()) (*backend)->tuner_ = Tuner((*backend)->device(), options.tuning_file);
+  return backend;
+}
+
 std::shared_ptr<std::byte> Backend::Allocate(size_t bytes) {
   if (!ok()) return nullptr;
   const size_t size = BlockSize(bytes);
@@ -39,11 +47,20 @@ std::shared_ptr<std::byte> Backend::Allocate(size_t bytes) {
   Prepare(block, size);
   // Work is ordered, so a block may be reused while its last kernel is still queued.
   return {block, [self = shared_from_this(), size](std::byte* released) {
-            const std::lock_guard lock(self->pool_mutex_);
-            self->memory_.in_use -= size;
-            self->memory_.pooled += size;
-            self->pool_.emplace(size, released);
+            self->GiveBlock(released, size);
           }};
+}
+
+void Backend::GiveBlock(std::byte* block, size_t bytes) {
+  const std::lock_guard lock(pool_mutex_);
+  if (arena() != nullptr && bytes >= kSmallestArenaBlock) {
+    arena()->Give(block, bytes);
+  } else {
+    pool_.emplace(bytes, block);
+    pool_bytes_ += bytes;
+  }
+  memory_.in_use -= bytes;
+  CountPool();
 }
 
 std::byte* Backend::TakeBlock(size_t bytes) {
@@ -57,35 +74,48 @@ std::byte* Backend::TakeBlock(size_t bytes) {
   }
   const size_t wanted = memory_.in_use + bytes;
   most_in_use_ = std::max(most_in_use_, wanted);
-  std::byte* block = nullptr;
-  // The block released last is the likeliest to be in cache.
-  if (auto [first, end] = pool_.equal_range(bytes); first != end) {
-    block = (--end)->second;
-    pool_.erase(end);
-    memory_.pooled -= bytes;
+  const size_t pool_limit = std::min(memory_.limit, most_in_use_ + kPoolSlack) - wanted;
+  std::byte* block =
+      arena() != nullptr && bytes >= kSmallestArenaBlock
+          ? arena()->Take(bytes, std::max(pool_limit, std::min(wanted / 2, free - bytes)))
+          : TakePooledBlock(bytes, pool_limit);
+  if (block != nullptr) {
+    memory_.in_use = wanted;
   } else {
-    ShrinkPoolTo(std::min(memory_.limit, most_in_use_ + kPoolSlack) - wanted);
-    block = Reserve(bytes);
-    if (block == nullptr) {
-      ShrinkPoolTo(0);
-      block = Reserve(bytes);
-    }
-    if (block == nullptr) {
-      Fail(absl::ResourceExhaustedError(absl::StrCat("out of memory: the system refused ", bytes,
-                                                     " bytes, with ", memory_.in_use, " in use")));
-      return nullptr;
-    }
+    Fail(absl::ResourceExhaustedError(absl::StrCat("out of memory: the system refused ", bytes,
+                                                   " bytes, with ", memory_.in_use, " in use")));
   }
-  memory_.in_use = wanted;
-  memory_.peak = std::max(memory_.peak, memory_.in_use + memory_.pooled);
+  CountPool();
   return block;
 }
 
+std::byte* Backend::TakePooledBlock(size_t bytes, size_t pool_limit) {
+  // The block released last is the likeliest to be in cache.
+  if (auto [first, end] = pool_.equal_range(bytes); first != end) {
+    pool_bytes_ -= bytes;
+    return pool_.extract(--end).mapped();
+  }
+  ShrinkPoolTo(pool_limit);
+  if (std::byte* block = Reserve(bytes)) return block;
+  ShrinkPoolTo(0);
+  return Reserve(bytes);
+}
+
+// Also keeps the pool within the limit, but for the ends of huge pages that are partly in use.
+void Backend::CountPool() {
+  const size_t free = memory_.limit - memory_.in_use;
+  const auto idle = [&] { return pool_bytes_ + (arena() != nullptr ? arena()->idle_bytes() : 0); };
+  if (idle() > free && arena() != nullptr) arena()->Trim();
+  if (idle() > free) ShrinkPoolTo(0);
+  memory_.pooled = std::min(idle(), free);
+  memory_.peak = std::max(memory_.peak, memory_.in_use + memory_.pooled);
+}
+
 void Backend::ShrinkPoolTo(size_t bytes) {
-  while (memory_.pooled > bytes) {
+  while (pool_bytes_ > bytes) {
     const auto largest = std::prev(pool_.end());
     Release(largest->second, largest->first);
-    memory_.pooled -= largest->first;
+    pool_bytes_ -= largest->first;
     pool_.erase(largest);
   }
 }
@@ -93,6 +123,8 @@ void Backend::ShrinkPoolTo(size_t bytes) {
 void Backend::ReleasePool() {
   const std::lock_guard lock(pool_mutex_);
   ShrinkPoolTo(0);
+  if (arena() != nullptr) arena()->Trim();
+  CountPool();
   most_in_use_ = memory_.in_use;
 }
 
@@ -119,6 +151,11 @@ void Backend::Zero(void* device, size_t bytes) {
 
 void Backend::Launch(const Kernel& kernel) {
   if (ok() && kernel.tasks > 0) DoLaunch(kernel);
+}
+
+void Backend::LaunchTuned(const std::string& kernel, std::span<const std::string> ways,
+                          const std::function<void(size_t)>& launch) {
+  tuner_.Run(kernel, ways, launch, [this] { return Wait().ok(); });
 }
 
 std::shared_ptr<const std::byte> Backend::Stage(const void* host, size_t bytes) {

@@ -14,8 +14,11 @@
 #include <mutex>
 #include <string>
 
+#include "kernels/runtime/tuner.h"
+
 namespace quarkd {
 
+class HostArena;
 struct Kernel;  // kernels/runtime/kernel_list.h
 
 enum class BackendKind { kAuto, kCpu, kCuda, kEmulated };
@@ -26,6 +29,7 @@ struct BackendOptions {
   std::string instruction_set;  // For cpu: avx512, avx2 or baseline. Empty takes the best.
   // For emulated: run tensor-core kernels thread by thread, which is too slow for whole solves.
   bool emulate_warps = false;
+  std::string tuning_file;  // Where the tuner keeps its findings. Empty keeps them in memory.
 };
 
 struct MemoryUse {
@@ -44,6 +48,8 @@ class Backend : public std::enable_shared_from_this<Backend> {
   virtual std::string name() const = 0;
   // For people: the card, or the instruction set and thread count.
   virtual std::string description() const = 0;
+  // The description, with whatever else decides which launches are fastest.
+  virtual std::string device() const { return description(); }
   // Sites that one task covers when its numbers have `real_bytes` bytes.
   virtual int LaneCount(size_t real_bytes) const = 0;
   // About how many tasks run at once.
@@ -58,6 +64,10 @@ class Backend : public std::enable_shared_from_this<Backend> {
   void Copy(void* to, const void* from, size_t bytes);
   void Zero(void* device, size_t bytes);
   void Launch(const Kernel& kernel);
+  // Calls launch(i), which launches the kernel of this name in way number i, as the tuner says.
+  void LaunchTuned(const std::string& kernel, std::span<const std::string> ways,
+                   const std::function<void(size_t)>& launch);
+  const Tuner& tuner() const { return tuner_; }
   // Makes a launch's table of arguments readable by kernels. Both `host` and the result must be
   // kept until that launch has been made.
   virtual std::shared_ptr<const std::byte> Stage(const void* host, size_t bytes);
@@ -77,6 +87,8 @@ class Backend : public std::enable_shared_from_this<Backend> {
 
   virtual std::byte* Reserve(size_t bytes) = 0;
   virtual void Release(std::byte* block, size_t bytes) = 0;
+  // If there is one, large blocks come from it instead.
+  virtual HostArena* arena() { return nullptr; }
   // Called on every block that Allocate hands out, new or reused.
   virtual void Prepare(std::byte* /*block*/, size_t /*bytes*/) {}
   virtual void DoUpload(void* device, const void* host, size_t bytes) = 0;
@@ -88,13 +100,18 @@ class Backend : public std::enable_shared_from_this<Backend> {
 
  private:
   std::byte* TakeBlock(size_t bytes);
+  std::byte* TakePooledBlock(size_t bytes, size_t pool_limit);
+  void GiveBlock(std::byte* block, size_t bytes);
+  void CountPool();
   void ShrinkPoolTo(size_t bytes);
 
   absl::Status failure_;
+  Tuner tuner_;
   mutable std::mutex pool_mutex_;
   MemoryUse memory_;
   size_t most_in_use_ = 0;  // Since ReleasePool().
   std::multimap<size_t, std::byte*> pool_;
+  size_t pool_bytes_ = 0;
 };
 
 }  // namespace quarkd

@@ -12,6 +12,8 @@
 
 namespace quarkd {
 
+struct StageClock;  // kernels/runtime/stage_clock.h
+
 // An array in backend memory. Copies share it.
 template <class T>
 class DeviceArray {
@@ -70,6 +72,10 @@ class Context {
     return {*backend_, table};
   }
 
+  // `clock` may be null, and must otherwise outlive its use.
+  void SetClock(StageClock* clock) { clock_ = clock; }
+  StageClock* clock() const { return clock_; }
+
   // Long work asks `check` between steps, and stops with the first error that it returns.
   void SetInterrupt(std::function<absl::Status()> check) { interrupt_ = std::move(check); }
 
@@ -84,6 +90,7 @@ class Context {
   std::shared_ptr<Backend> backend_;
   std::shared_ptr<Communicator> communicator_;
   std::function<absl::Status()> interrupt_;
+  StageClock* clock_ = nullptr;
 };
 
 }  // namespace quarkd

@@ -1,7 +1,6 @@
 // The cpu backend: host memory in huge pages, and kernels in the widest SIMD that the host has.
 #include <absl/strings/str_cat.h>
 #include <omp.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,6 +10,7 @@
 #include <vector>
 
 #include "kernels/runtime/backend_factories.h"
+#include "kernels/runtime/host_arena.h"
 #include "kernels/runtime/host_launch.h"
 #include "kernels/runtime/lanes.h"
 
@@ -19,10 +19,6 @@ namespace {
 
 constexpr size_t kCacheLine = 64;
 constexpr size_t kHugePage = size_t{2} << 20;
-// Large blocks start at different offsets in this span, or the same site of every column would
-// compete for one cache set.
-constexpr size_t kStaggerSpan = size_t{64} << 10;
-constexpr size_t kStaggerStep = 89 * kCacheLine;
 
 struct InstructionSet {
   const char* name;
@@ -46,6 +42,18 @@ std::vector<InstructionSet> SupportedInstructionSets() {
   return sets;
 }
 
+// The lines that name the first processor, which x86 and Arm spell differently.
+std::string ProcessorModel() {
+  std::ifstream info("/proc/cpuinfo");
+  std::string model;
+  for (std::string line; std::getline(info, line) && !line.empty();) {
+    for (const char* key : {"model", "cpu family", "CPU implementer", "CPU part"}) {
+      if (line.starts_with(key)) model += line.substr(line.find(':') + 1);
+    }
+  }
+  return model;
+}
+
 // Calls action(offset, length) on pieces of a large block, from all threads.
 template <class Action>
 void InPieces(size_t bytes, Action action) {
@@ -65,6 +73,7 @@ class CpuBackend final : public Backend {
   std::string description() const override {
     return absl::StrCat(set_.name, ", ", concurrency(), " threads");
   }
+  std::string device() const override { return description() + "," + ProcessorModel(); }
   int LaneCount(size_t real_bytes) const override { return set_.vector_bytes / real_bytes; }
   int concurrency() const override { return omp_get_max_threads(); }
 
@@ -73,28 +82,11 @@ class CpuBackend final : public Backend {
   }
 
  private:
-  static size_t MappedBytes(size_t bytes) { return RoundUp(bytes + kStaggerSpan, kHugePage); }
-
   std::byte* Reserve(size_t bytes) override {
-    if (bytes < kHugePage) return static_cast<std::byte*>(std::aligned_alloc(kCacheLine, bytes));
-    // Map a huge page too many, and trim to an aligned range.
-    const size_t length = MappedBytes(bytes);
-    void* mapping = mmap(nullptr, length + kHugePage, PROT_READ | PROT_WRITE,
-                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (mapping == MAP_FAILED) return nullptr;
-    const size_t lead = -reinterpret_cast<uintptr_t>(mapping) % kHugePage;
-    std::byte* start = static_cast<std::byte*>(mapping) + lead;
-    if (lead != 0) munmap(mapping, lead);
-    munmap(start + length, kHugePage - lead);
-    madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
-    stagger_ = (stagger_ + kStaggerStep) % kStaggerSpan;
-    return start + stagger_;
+    return static_cast<std::byte*>(std::aligned_alloc(kCacheLine, bytes));
   }
-
-  void Release(std::byte* block, size_t bytes) override {
-    if (bytes < kHugePage) return std::free(block);
-    munmap(block - reinterpret_cast<uintptr_t>(block) % kHugePage, MappedBytes(bytes));
-  }
+  void Release(std::byte* block, size_t /*bytes*/) override { std::free(block); }
+  HostArena* arena() override { return &arena_; }
 
   void DoCopy(void* to, const void* from, size_t bytes) override {
     InPieces(bytes, [=](size_t offset, size_t length) {
@@ -116,7 +108,7 @@ class CpuBackend final : public Backend {
   void DoWait() override {}
 
   InstructionSet set_;
-  size_t stagger_ = 0;
+  HostArena arena_;
 };
 
 }  // namespace

@@ -22,7 +22,10 @@ class FlushSubnormals {
 #ifdef __SSE2__
  public:
   FlushSubnormals() { _mm_setcsr(saved_ | kFlushToZero | kSubnormalsAreZero); }
-  ~FlushSubnormals() { _mm_setcsr(saved_); }
+  ~FlushSubnormals() {
+    _mm_setcsr(saved_);
+    _mm_sfence();  // Streamed stores are not otherwise ordered with the end of the launch.
+  }
 
  private:
   static constexpr unsigned kFlushToZero = 0x8000;
@@ -38,7 +41,11 @@ template <class Arguments>
   for (int64_t task = first; task < end; ++task) {
     if constexpr (std::is_same_v<Arguments, GatherProduct>) {
       constexpr int kWidth = QUARKD_VECTOR_BYTES == 0 ? 4 : QUARKD_VECTOR_BYTES / 4;
-      SimdProduct<Lanes<float, kWidth>>::Run(arguments, task);
+      if (arguments.half_matrices) {
+        SimdProduct<Lanes<float, kWidth>, Half>::Run(arguments, task);
+      } else {
+        SimdProduct<Lanes<float, kWidth>, float>::Run(arguments, task);
+      }
     } else {
       arguments.template Run<ThisTarget>(task);
     }

@@ -19,11 +19,13 @@
 namespace quarkd {
 
 struct Kernel {
-  std::variant<EvaluateCoefficients, RunBlasSteps<float>, RunBlasSteps<double>, FoldSums,
-               ScatterSums, ConvertField<float, double>, ConvertField<double, float>, ReorderSites,
-               FillNoise, PackCells, DoubleLinks, ScaleLinks, BuildClover, InvertClover,
-               WilsonKernel<float>, WilsonKernel<double>, GatherProduct, KeepChirality,
-               OrthonormaliseBlocks, PackBasis, InvertSiteMatrices>
+  std::variant<EvaluateCoefficients, RunBlasSteps<Half>, RunBlasSteps<float>, RunBlasSteps<double>,
+               FoldSums, ScatterSums, ConvertField<Half, float>, ConvertField<float, Half>,
+               ConvertField<float, double>, ConvertField<double, float>, ReorderSites, SiteNorms,
+               FillNoise, ScaleCellHalves, PackCells, DoubleLinks, ScaleLinks, BuildClover,
+               InvertClover, CompressLinks, WilsonKernel<Half>, WilsonKernel<float>,
+               WilsonKernel<double>, WilsonBlocks<Half>, WilsonBlocks<float>, GatherProduct,
+               OrthonormaliseBlocks, PackBasis, ReflectHops, InvertSiteMatrices>
       arguments;
   int64_t tasks = 0;
   // Roughly how many numbers a task touches. A cpu runs a small launch on one thread.

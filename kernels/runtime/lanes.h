@@ -6,13 +6,16 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 #include <type_traits>
 
 #ifdef __CUDACC__
 #define QUARKD_INLINE __host__ __device__ __forceinline__
+#define QUARKD_INLINE_LAMBDA
 #define QUARKD_UNROLL _Pragma("unroll")
 #else
 #define QUARKD_INLINE [[gnu::always_inline]] inline
+#define QUARKD_INLINE_LAMBDA __attribute__((always_inline))
 #define QUARKD_UNROLL _Pragma("GCC unroll 32")
 #endif
 
@@ -29,9 +32,21 @@ QUARKD_INLINE constexpr T Min(T a, T b) {
 }
 QUARKD_INLINE constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 QUARKD_INLINE constexpr int64_t RoundUp(int64_t a, int64_t b) { return CeilDiv(a, b) * b; }
-// Where the real part of a field's element lies. Its imaginary part is kChunk further on.
+
+// A real number stored as bfloat16, and computed on as a float. It has the range of a float, so
+// nothing needs scaling. A chunk of these is 16 words, each with a real part in its low half and
+// the imaginary part in its high half, so lanes move as they do in single precision.
+enum class Half : uint16_t {};
+
+template <class Stored>
+inline constexpr bool kIsHalf = std::is_same_v<Stored, Half>;
+template <class Stored>
+using ComputedAs = std::conditional_t<kIsHalf<Stored>, float, Stored>;
+
+// Where the real part of a field's element lies.
+template <class Stored = float>
 QUARKD_INLINE constexpr int64_t RealIndex(int64_t element) {
-  return element + (element & -int64_t{kChunk});
+  return element + (kIsHalf<Stored> ? element : element & -int64_t{kChunk});
 }
 
 template <class V>
@@ -54,6 +69,10 @@ QUARKD_INLINE Complex<V> Scaled(const Complex<V>& a, const S& factor) {
 template <class V>
 QUARKD_INLINE Complex<V> Conj(const Complex<V>& a) {
   return {a.re, -a.im};
+}
+template <class V>
+QUARKD_INLINE Complex<V> Negated(const Complex<V>& a) {
+  return {-a.re, -a.im};
 }
 template <class V>
 QUARKD_INLINE V Norm2(const Complex<V>& a) {
@@ -85,6 +104,25 @@ QUARKD_INLINE Complex<V> AddRotated(const Complex<V>& a, int power, const Comple
   }
 }
 
+template <class To, class From>
+QUARKD_INLINE To BitCast(const From& from) {
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+// Between complex floats and words of two Halfs, in any number of lanes.
+template <class Vector, class Words>
+QUARKD_INLINE Complex<Vector> Unpacked(const Words& words) {
+  return {BitCast<Vector>(words << 16), BitCast<Vector>(words & 0xffff0000U)};
+}
+template <class Words, class Vector>
+QUARKD_INLINE Words Packed(const Complex<Vector>& value) {
+  constexpr uint32_t kRounding = 0x8000;
+  return (BitCast<Words>(value.re) + kRounding) >> 16 |
+         ((BitCast<Words>(value.im) + kRounding) & 0xffff0000U);
+}
+
 template <class T, int Width>
 struct VectorOf {
   typedef T Type __attribute__((vector_size(sizeof(T) * Width)));
@@ -97,6 +135,7 @@ struct Lanes {
   using Index = std::conditional_t<sizeof(Real) == 4, int32_t, int64_t>;
   using Vector = typename VectorOf<Real, Width>::Type;
   using Pattern = typename VectorOf<Index, Width>::Type;
+  using Words = typename VectorOf<uint32_t, Width>::Type;
   using Value = Complex<Vector>;
 
   QUARKD_INLINE static Vector LoadReal(const Real* from) {
@@ -109,10 +148,44 @@ struct Lanes {
     *reinterpret_cast<Vector*>(to) = value.re;
     *reinterpret_cast<Vector*>(to + kChunk) = value.im;
   }
+  QUARKD_INLINE static Words LoadWords(const Half* from) {
+    return *reinterpret_cast<const Words*>(from);
+  }
+  QUARKD_INLINE static Value Load(const Half* from) { return Unpacked<Vector>(LoadWords(from)); }
+  QUARKD_INLINE static void Store(Half* to, const Value& value) {
+    *reinterpret_cast<Words*>(to) = Packed<Words>(value);
+  }
+  // Store, past the caches where the processor can.
+  template <class Stored>
+  QUARKD_INLINE static void Stream(Stored* to, const Value& value) {
+    if constexpr (kIsHalf<Stored>) {
+      StreamLine(to, Packed<Words>(value));
+    } else {
+      StreamLine(to, value.re);
+      StreamLine(to + kChunk, value.im);
+    }
+  }
+  template <class V>
+  QUARKD_INLINE static void StreamLine(void* to, const V& vector) {
+#if defined(__AVX512F__) && !defined(__clang__)
+    if constexpr (sizeof vector == 64) {
+      return __builtin_ia32_movntps512(static_cast<float*>(to),
+                                       BitCast<VectorOf<float, 16>::Type>(vector));
+    }
+#endif
+    *static_cast<V*>(to) = vector;
+  }
+  // `yes` in the lanes whose flags have `bit` set, and `no` in the others.
+  QUARKD_INLINE static Value Where(const uint32_t* flags, int bit, const Complex<Real>& yes,
+                                   const Complex<Real>& no) {
+    const auto set = (*reinterpret_cast<const Words*>(flags) & 1U << bit) != 0;
+    return {set ? yes.re - Vector{} : no.re - Vector{}, set ? yes.im - Vector{} : no.im - Vector{}};
+  }
   // Lane i of the result is lane pattern[i] of `a` followed by `b`.
-  QUARKD_INLINE static Vector Select(const Vector& a, const Vector& b, const Pattern& pattern) {
+  template <class V>
+  QUARKD_INLINE static V Select(const V& a, const V& b, const Pattern& pattern) {
 #ifdef __clang__
-    Vector result;
+    V result;
     for (int i = 0; i < Width; ++i) {
       result[i] = pattern[i] < Width ? a[pattern[i]] : b[pattern[i] - Width];
     }
@@ -120,6 +193,10 @@ struct Lanes {
 #else
     return __builtin_shuffle(a, b, pattern);
 #endif
+  }
+  template <class Other>
+  QUARKD_INLINE static Vector Cast(const Other& other) {
+    return __builtin_convertvector(other, Vector);
   }
   QUARKD_INLINE static Real Sum(const Vector& vector) {
     if constexpr (Width == 2) {
@@ -130,6 +207,15 @@ struct Lanes {
       __builtin_memcpy(halves, &vector, sizeof vector);
       return Narrow::Sum(halves[0] + halves[1]);
     }
+  }
+  // Makes the compiler load again what it has loaded, rather than keep it and spill.
+  QUARKD_INLINE static void Fence() { asm volatile("" ::: "memory"); }
+  // Makes it hold a value in registers, rather than load it for each use.
+  QUARKD_INLINE static Value Held(Value value) {
+#if defined(__AVX512F__)
+    if constexpr (sizeof(Vector) == 64) asm("" : "+v"(value.re), "+v"(value.im));
+#endif
+    return value;
   }
   // Asks for the cache line at `address`, which need not be valid.
   QUARKD_INLINE static void Prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
@@ -147,7 +233,23 @@ struct Lanes<Real, 1> {
     to[0] = value.re;
     to[kChunk] = value.im;
   }
+  QUARKD_INLINE static Value Load(const Half* from) {
+    return Unpacked<Real>(*reinterpret_cast<const uint32_t*>(from));
+  }
+  QUARKD_INLINE static void Store(Half* to, const Value& value) {
+    *reinterpret_cast<uint32_t*>(to) = Packed<uint32_t>(value);
+  }
+  template <class Stored>
+  QUARKD_INLINE static void Stream(Stored* to, const Value& value) {
+    Store(to, value);
+  }
+  QUARKD_INLINE static Value Where(const uint32_t* flags, int bit, const Value& yes,
+                                   const Value& no) {
+    return (*flags >> bit & 1) != 0 ? yes : no;
+  }
+  QUARKD_INLINE static Real Cast(double other) { return static_cast<Real>(other); }
   QUARKD_INLINE static Real Sum(Real value) { return value; }
+  QUARKD_INLINE static void Fence() {}
   QUARKD_INLINE static void Prefetch(const void* /*address*/) {}
 };
 

@@ -22,6 +22,28 @@ TEST(Backend, RefusesMemoryPastItsLimitAndRecovers) {
   EXPECT_EQ(backend.memory().peak, 4096);
 }
 
+TEST(Backend, LargeBlocksStayApartAndTheirMemoryIsReused) {
+  constexpr size_t kLimit = size_t{96} << 20;
+  Bench bench({BackendKind::kCpu, kLimit});
+  Backend& backend = bench.context.backend();
+  std::array<DeviceArray<uint8_t>, 8> blocks;
+  for (uint64_t step = 0; step < 400; ++step) {
+    const uint8_t slot = MixBits(step) % blocks.size();
+    DeviceArray<uint8_t>& block = blocks[slot];
+    for (size_t i = 0; i < block.size(); i += 4001) ASSERT_EQ(block.data()[i], slot);
+    block = {};
+    if (step % 50 == 49) backend.ReleasePool();
+    block = bench.context.Allocate<uint8_t>(MixBits(~step) % (kLimit / blocks.size()));
+    ASSERT_EQ(backend.Wait(), absl::OkStatus());
+    std::fill_n(block.data(), block.size(), slot);
+  }
+  EXPECT_LE(backend.memory().peak, kLimit);
+  blocks = {};
+  EXPECT_GT(backend.memory().pooled, 0);
+  backend.ReleasePool();
+  EXPECT_EQ(backend.memory().pooled, 0);
+}
+
 TEST(EmulatedBackend, QueuesWorkAndPoisonsNewMemory) {
   Bench bench({BackendKind::kEmulated});
   const auto array = bench.context.Allocate<double>(1);

@@ -1,0 +1,175 @@
+// Turns sweeps of a WilsonStencil into launches.
+#include <bit>
+#include <optional>
+
+#include "kernels/dirac/wilson_stencil.h"
+#include "kernels/lattice/lattice.h"
+#include "kernels/runtime/kernel_list.h"
+
+namespace quarkd {
+namespace {
+
+// Launches over fewer bricks, counting each column, are too short to time.
+constexpr int64_t kFewestTunedBricks = 2048;
+constexpr int kBlockColumnsTogether = 6;
+
+const std::vector<WilsonWalk> kWalks = {{32, 3, false}, {32, 6, false}, {32, 12, false},
+                                        {32, 3, true},  {32, 6, true},  {32, 12, true}};
+
+std::vector<std::string> WalkNames() {
+  std::vector<std::string> names;
+  for (const WilsonWalk& walk : kWalks) {
+    names.push_back(absl::StrCat(walk.tile_bricks, " bricks, ", walk.columns_together, " columns",
+                                 walk.stream ? ", streamed" : ""));
+  }
+  return names;
+}
+
+std::array<const Batch*, kWilsonOperands> Operands(const Batch& out, const Sweep& sweep) {
+  return {&out, sweep.site.batch, sweep.addends[0].batch, sweep.addends[1].batch};
+}
+
+Precision InputPrecision(const Batch& out, const Sweep& sweep) {
+  return (sweep.hop.batch != nullptr ? *sweep.hop.batch : out)[0].precision();
+}
+
+// Everything that the best walk depends on.
+template <class Stored>
+std::string TuningName(const WilsonKernel<Stored>& kernel, const Dims& dims, const Batch& out,
+                       const Sweep& sweep) {
+  std::string name =
+      absl::StrCat("wilson ", ToString(dims), " columns<", std::bit_ceil(out.size() + 1),
+                   " hops=", std::popcount(kernel.directions),
+                   " link=", 2 * kernel.link_format.components, kernel.half_matrices ? "h" : "",
+                   kernel.clover != nullptr ? " clover" : "", " bytes=", sizeof(Stored));
+  for (const Batch* operand : Operands(out, sweep)) {
+    const size_t bytes = operand == nullptr ? 0 : RealBytes((*operand)[0].precision());
+    const bool in_place = bytes != 0 && operand != &out && (*operand)[0].data() == out[0].data();
+    absl::StrAppend(&name, ",", bytes, in_place ? "=" : "");
+  }
+  return name;
+}
+
+template <class Stored>
+void Launch(Backend& backend, const WilsonKernel<Stored>& kernel) {
+  const int64_t tasks = kernel.Tasks(backend.LaneCount(sizeof(ComputedAs<Stored>)));
+  const int64_t numbers = int64_t{kernel.brick_count} * kChunk * kSpinorComponents;
+  backend.Launch({kernel, tasks, 10 * numbers * kernel.column_count / std::max<int64_t>(tasks, 1)});
+}
+
+}  // namespace
+
+// A sweep's table of columns, and what it points to.
+struct WilsonStencil::ColumnTable {
+  Batch ghosts;
+  std::vector<WilsonColumn> table;
+  std::optional<Staged<WilsonColumn>> staged;
+};
+
+WilsonStencil::ColumnTable WilsonStencil::Gather(Context& context, const Batch& out,
+                                                 const Sweep& sweep) const {
+  ColumnTable columns = {Batch(out.size()), std::vector<WilsonColumn>(out.size())};
+  const auto operands = Operands(out, sweep);
+  for (size_t c = 0; c < out.size(); ++c) {
+    WilsonColumn& column = columns.table[c];
+    if (sweep.hop.batch != nullptr) {
+      columns.ghosts[c] = lattice_->halo(sweep.part).Fetch(context, (*sweep.hop.batch)[c]);
+      column = {(*sweep.hop.batch)[c].data(), columns.ghosts[c].data()};
+    }
+    for (int i = 0; i < kWilsonOperands; ++i) {
+      if (operands[i] != nullptr) column.operands[i] = (*operands[i])[c].data();
+    }
+  }
+  columns.staged = context.Stage(columns.table);
+  return columns;
+}
+
+template <class Stored>
+WilsonKernel<Stored> WilsonStencil::Describe(const ColumnTable& columns, const Batch& out,
+                                             const Sweep& sweep) const {
+  const bool inverse = sweep.form == Sweep::Form::kInverseDiagonal;
+  const unsigned directions = sweep.direction == kAllDirections ? 0xffU : 1U << sweep.direction;
+  WilsonKernel<Stored> kernel = {.columns = columns.staged ? columns.staged->data() : nullptr,
+                                 .column_count = static_cast<int>(out.size()),
+                                 .links = links_.Half(sweep.part).data(),
+                                 .link_format = link_format_,
+                                 .clover_after = inverse,
+                                 .half_matrices = precision() == Precision::kHalf,
+                                 .neighbours = lattice_->Neighbours(sweep.part, precision()),
+                                 .brick_count = lattice_->slots_per_parity() / kChunk,
+                                 .directions = sweep.hop.batch != nullptr ? directions : 0,
+                                 .adjoint = sweep.adjoint};
+  if (sweep.cells != nullptr) {
+    kernel.bricks = sweep.cells->data();
+    kernel.brick_count = sweep.cells->size();
+  }
+  if (link_format_.crossings != nullptr) {
+    kernel.link_format.crossings += sweep.part * lattice_->slots_per_parity();
+  }
+  double factors[kWilsonOperands] = {sweep.hop.factor, sweep.site.factor, sweep.addends[0].factor,
+                                     sweep.addends[1].factor};
+  if (clover_.empty()) {
+    factors[kOut] /= inverse ? diagonal_ : 1;
+    factors[kSiteTerm] *= inverse ? 1 / diagonal_ : diagonal_;
+  } else if (inverse || sweep.site.batch != nullptr) {
+    kernel.clover = (inverse ? inverse_clover_ : clover_).Half(sweep.part).data();
+  }
+  const auto operands = Operands(out, sweep);
+  for (int i = 0; i < kWilsonOperands; ++i) {
+    kernel.factors[i] = factors[i];
+    kernel.half_operands[i] =
+        operands[i] != nullptr && (*operands[i])[0].precision() == Precision::kHalf;
+  }
+  return kernel;
+}
+
+void WilsonStencil::Run(Context& context, const Batch& out, const Sweep& sweep) const {
+  if (out.empty()) return;
+  Backend& backend = context.backend();
+  const ColumnTable columns = Gather(context, out, sweep);
+  WithStored(InputPrecision(out, sweep), [&]<class Stored>(Stored) {
+    WilsonKernel<Stored> kernel = Describe<Stored>(columns, out, sweep);
+    if (backend.LaneCount(sizeof(float)) == 1 ||
+        kernel.brick_count * std::ssize(out) < kFewestTunedBricks) {
+      return Launch(backend, kernel);
+    }
+    static const std::vector<std::string> kNames = WalkNames();
+    backend.LaunchTuned(TuningName(kernel, layout().dims(), out, sweep), kNames, [&](size_t way) {
+      kernel.walk = kWalks[way];
+      Launch(backend, kernel);
+    });
+  });
+}
+
+void WilsonStencil::RunInBlocks(Context& context, int colour,
+                                std::span<const SweepInto> sweeps) const {
+  Backend& backend = context.backend();
+  const BrickBlocks& blocks = lattice_->blocks(colour);
+  if (blocks.bricks.size() == 0) return;
+  // Ghosts are fetched once, so blocks on different ranks do not see each other's progress.
+  std::vector<ColumnTable> columns;
+  for (const SweepInto& step : sweeps) columns.push_back(Gather(context, *step.out, step.sweep));
+  WithStored((*sweeps[0].out)[0].precision(), [&]<class Stored>(Stored) {
+    std::vector<WilsonKernel<Stored>> kernels;
+    for (size_t i = 0; i < sweeps.size(); ++i) {
+      auto& kernel =
+          kernels.emplace_back(Describe<Stored>(columns[i], *sweeps[i].out, sweeps[i].sweep));
+      kernel.bricks = blocks.bricks.data();
+      kernel.brick_count = blocks.bricks.size();
+      kernel.walk.columns_together = kBlockColumnsTogether;
+    }
+    if constexpr (!std::is_same_v<Stored, double>) {
+      if (backend.LaneCount(sizeof(float)) > 1) {
+        const auto staged = context.Stage(kernels);
+        const int64_t count = blocks.starts.size() - 1;
+        return backend.Launch({WilsonBlocks<Stored>{staged.data(), static_cast<int>(kernels.size()),
+                                                    blocks.starts.data()},
+                               count,
+                               10 * (*sweeps[0].out)[0].elements() * std::ssize(kernels) / count});
+      }
+    }
+    for (const auto& kernel : kernels) Launch(backend, kernel);
+  });
+}
+
+}  // namespace quarkd
