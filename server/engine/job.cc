@@ -28,6 +28,11 @@ absl::StatusOr<std::shared_ptr<Job>> Job::Create(uint64_t id, const SolveRequest
   job->columns_ = static_cast<int>(request.sources.size());
   job->summary_.method = plan.method;
   job->summary_.multigrid = plan.multigrid;
+  if (!request.method && !plan.undecided) {
+    job->summary_.choice = plan.method == Method::kMultigrid
+                               ? "a multigrid option is set"
+                               : "the lattice is too small for a multigrid to pay";
+  }
   job->plan_ = std::move(plan);
   job->delivery_ = request.delivery;
   job->states_.resize(request.sources.size());
@@ -116,12 +121,22 @@ void Job::NoteBuilt(JobStage stage) {
   if (!ended_) summary_.built[stage] = true;
 }
 
-void Job::NoteBatch(uint64_t batch_id, uint64_t setup_id, int width, std::span<Job* const> jobs) {
+void Job::NoteChoice(const SolvePlan& plan, const std::string& reason) {
+  const std::lock_guard lock(mutex_);
+  if (ended_) return;
+  summary_.method = plan.method;
+  summary_.multigrid = plan.multigrid;
+  summary_.choice = reason;
+}
+
+void Job::NoteBatch(const BatchIdentity& batch, int width, std::span<Job* const> jobs) {
   const std::lock_guard lock(mutex_);
   if (ended_) return;
   if (summary_.batch_id == 0) {
-    summary_.batch_id = batch_id;
-    summary_.setup_id = setup_id;
+    summary_.batch_id = batch.id;
+    summary_.setup_id = batch.setup_id;
+    summary_.setup_generation = batch.setup_generation;
+    summary_.vectors_reused = batch.vectors_reused;
   }
   summary_.widest_batch = std::max(summary_.widest_batch, width);
   for (const Job* job : jobs) {

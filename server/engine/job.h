@@ -76,6 +76,14 @@ struct JobSummary {
   int shared_with_jobs = 0;
 };
 
+// What a batch's jobs are told of it.
+struct BatchIdentity {
+  uint64_t id = 0;
+  uint64_t setup_id = 0;
+  int setup_generation = 0;
+  bool vectors_reused = false;
+};
+
 struct JobUpdate {
   JobProgress progress;
   std::vector<ColumnReport> columns;  // In the order they finished.
@@ -99,6 +107,7 @@ class Job {
 
   uint64_t id() const { return id_; }
   int columns() const { return columns_; }
+  // As it was accepted. The summary says what was chosen later.
   const SolvePlan& plan() const { return plan_; }
 
   // Ends the job with `reason`, unless it has ended. Finished columns are kept.
@@ -119,8 +128,9 @@ class Job {
 
   void EnterStage(JobStage stage, const std::string& detail = "", double fraction = 0);
   void NoteBuilt(JobStage stage);
+  void NoteChoice(const SolvePlan& plan, const std::string& reason);
   // `jobs` have `width` columns running in a batch, and this job is among them.
-  void NoteBatch(uint64_t batch_id, uint64_t setup_id, int width, std::span<Job* const> jobs);
+  void NoteBatch(const BatchIdentity& batch, int width, std::span<Job* const> jobs);
   // `running` is how many columns' worth of work the running columns have done.
   void NoteIteration(double running, int iterations, double residual);
 

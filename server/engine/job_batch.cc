@@ -73,6 +73,25 @@ std::vector<std::shared_ptr<const JobTask>> JobBatch::WaitingTasks() const {
   return tasks;
 }
 
+Workload JobBatch::WaitingWork() const {
+  Workload work;
+  for (const auto& columns : waiting_) {
+    const StoppingRule& rule = columns.front().task->request.rule;
+    work.columns += std::ssize(columns);
+    work.decades -= std::log10(rule.tolerance) * columns.size();
+    if (rule.max_iterations > 0 &&
+        (work.iteration_cap == 0 || rule.max_iterations < work.iteration_cap)) {
+      work.iteration_cap = rule.max_iterations;
+    }
+  }
+  return work;
+}
+
+void JobBatch::MoveWaiting(JobBatch& other, const std::string& reason) {
+  for (const auto& columns : waiting_) JobOf(columns.front()).NoteChoice(other.plan_, reason);
+  other.waiting_.splice(other.waiting_.end(), waiting_);
+}
+
 bool JobBatch::HasLiveRunningJob() const {
   return std::ranges::any_of(running_,
                              [](const auto& entry) { return !JobOf(entry.second).HasEnded(); });
@@ -87,10 +106,9 @@ std::optional<uint64_t> JobBatch::OldestReadyJob() const {
   return oldest;
 }
 
-void JobBatch::Open(std::unique_ptr<BatchSolver> solver, uint64_t id, uint64_t setup_id) {
+void JobBatch::Open(std::unique_ptr<BatchSolver> solver, const BatchIdentity& identity) {
   solver_ = std::move(solver);
-  id_ = id;
-  setup_id_ = setup_id;
+  identity_ = identity;
 }
 
 void JobBatch::Close() {
@@ -107,7 +125,8 @@ bool JobBatch::StartColumn(uint64_t job_limit, std::vector<FinishedColumn>& fini
 
   // The column leaves its queue last, so that StopJobs finds it if memory runs out on the way.
   const JobColumn& column = queue->front();
-  if (const auto id = solver_->Admit(SourceOf(column), RuleOf(column)); id.ok()) {
+  const bool fetch = column.task->request.delivery != Delivery::kDiscard;
+  if (const auto id = solver_->Admit(SourceOf(column), RuleOf(column), fetch); id.ok()) {
     running_.emplace(*id, column);
     has_new_columns_ = true;
   } else {
@@ -143,7 +162,7 @@ void JobBatch::ReportCompany() {
   for (const auto& [id, column] : running_) {
     if (std::ranges::find(jobs, &JobOf(column)) == jobs.end()) jobs.push_back(&JobOf(column));
   }
-  for (Job* job : jobs) job->NoteBatch(id_, setup_id_, static_cast<int>(width()), jobs);
+  for (Job* job : jobs) job->NoteBatch(identity_, static_cast<int>(width()), jobs);
 }
 
 void JobBatch::ReportProgress() const {

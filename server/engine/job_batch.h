@@ -14,6 +14,7 @@
 
 #include "server/engine/job.h"
 #include "server/engine/solve_plan.h"
+#include "server/solvers/method_choice.h"
 
 namespace quarkd {
 
@@ -50,11 +51,15 @@ class JobBatch {
 
   // The jobs with waiting columns that have not ended.
   std::vector<std::shared_ptr<const JobTask>> WaitingTasks() const;
+  // Their waiting columns, as ChooseMethod counts them.
+  Workload WaitingWork() const;
+  // Hands all waiting columns over to a batch whose plan was chosen for `reason`.
+  void MoveWaiting(JobBatch& other, const std::string& reason);
   bool HasLiveRunningJob() const;
   // The smallest id among the jobs that could start a column now.
   std::optional<uint64_t> OldestReadyJob() const;
 
-  void Open(std::unique_ptr<BatchSolver> solver, uint64_t id, uint64_t setup_id);
+  void Open(std::unique_ptr<BatchSolver> solver, const BatchIdentity& identity);
   // Forgets any running columns.
   void Close();
 
@@ -73,8 +78,7 @@ class JobBatch {
   std::list<std::deque<JobColumn>> waiting_;  // One queue for each job, and none empty.
 
   std::unique_ptr<BatchSolver> solver_;
-  uint64_t id_ = 0;
-  uint64_t setup_id_ = 0;
+  BatchIdentity identity_;
   std::map<ColumnId, JobColumn> running_;
   bool has_new_columns_ = false;
 };

@@ -22,6 +22,12 @@ bool IsPinned(const std::shared_ptr<const ResidentCache::Entry>& entry) {
   return entry.use_count() > 1;
 }
 
+MultigridSetup::Progress SetupProgress(const ResidentCache::BuildObserver& observer) {
+  return [&](const std::string& detail, double fraction) {
+    observer.progress(JobStage::kSetup, detail, fraction);
+  };
+}
+
 }  // namespace
 
 std::shared_ptr<const DiracSystem> ResidentCache::Pins::dirac_system() const {
@@ -92,12 +98,38 @@ absl::Status ResidentCache::Complete(Context& context, const SolvePlan& plan,
       }));
   if (plan.method != Method::kMultigrid) return absl::OkStatus();
   return BuildIfMissing(context, JobStage::kSetup, plan, observer, pins.setup, [&] {
-    observer.progress(JobStage::kSetup, "multigrid", 0);
-    return MultigridSetup::Build(context, *pins.dirac_system(), plan.multigrid,
-                                 [&](const std::string& detail, double fraction) {
-                                   observer.progress(JobStage::kSetup, detail, fraction);
-                                 });
+    const auto donor = FindDonor(plan);
+    const DiracSystem& system = *pins.dirac_system();
+    return donor ? donor->AtMassOf(context, system, SetupProgress(observer))
+                 : MultigridSetup::Build(context, system, plan.multigrid, SetupProgress(observer));
   });
+}
+
+absl::Status ResidentCache::Improve(Context& context, const SolvePlan& plan,
+                                    const BuildObserver& observer, Pins& pins) {
+  std::shared_ptr<const Entry> improved;
+  QUARKD_RETURN_IF_ERROR(BuildIfMissing(context, JobStage::kSetup, plan, observer, improved, [&] {
+    return pins.multigrid_setup()->Improved(context, *pins.dirac_system(), SetupProgress(observer));
+  }));
+  const std::lock_guard lock(mutex_);
+  improved->columns_served = pins.setup->columns_served;
+  bytes_ -= pins.setup->info.bytes;
+  entries_.remove(std::exchange(pins.setup, improved));
+  return absl::OkStatus();
+}
+
+// The vectors made at the lightest mass hold the most of the low modes.
+std::shared_ptr<const MultigridSetup> ResidentCache::FindDonor(const SolvePlan& plan) const {
+  const std::lock_guard lock(mutex_);
+  std::shared_ptr<const MultigridSetup> best;
+  for (const auto& entry : entries_) {
+    SolvePlan key = entry->info.key;
+    key.parameters.mass = plan.parameters.mass;
+    if (plan.multigrid.pinned || entry->info.kind != JobStage::kSetup || key != plan) continue;
+    const auto setup = std::static_pointer_cast<const MultigridSetup>(entry->object);
+    if (!best || setup->vector_mass() < best->vector_mass()) best = setup;
+  }
+  return best && best->CanServe(plan.parameters.mass) ? best : nullptr;
 }
 
 void ResidentCache::Unpin(Pins& pins) {

@@ -15,6 +15,7 @@
 
 #include "server/engine/job.h"
 #include "server/engine/solve_plan.h"
+#include "server/solvers/method_choice.h"
 
 namespace quarkd {
 
@@ -37,6 +38,10 @@ class ResidentCache {
   struct Entry {
     ResidentInfo info;
     std::shared_ptr<const void> object;
+    // The worker's notes. A column counts for its setup, or without one for its operator.
+    mutable int64_t columns_served = 0;
+    mutable Probe probe;           // Of an operator.
+    mutable bool settled = false;  // Of a setup that failed to improve.
   };
 
   // What one plan needs. A member is null if it is not resident, or not needed.
@@ -59,6 +64,11 @@ class ResidentCache {
   // Builds whatever `pins` lacks. After a failure, the parts that were finished stay cached.
   absl::Status Complete(Context& context, const SolvePlan& plan, const HostGauge& links,
                         const BuildObserver& observer, Pins& pins);
+  // Replaces the pinned setup by its next generation. After a failure it stays as it is.
+  absl::Status Improve(Context& context, const SolvePlan& plan, const BuildObserver& observer,
+                       Pins& pins);
+  // The setup, at another mass, whose near-null vectors `plan` can take. May be null.
+  std::shared_ptr<const MultigridSetup> FindDonor(const SolvePlan& plan) const;
   // Empties `pins`, and marks their entries as just used.
   void Unpin(Pins& pins);
 

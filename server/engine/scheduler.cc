@@ -25,18 +25,8 @@ absl::Status NoRoomError(const SolvePlan& plan, size_t needed, size_t free) {
                          "--memory");
 }
 
-std::vector<double> SumOverTimeSlices(const Solution& solution, int slices) {
-  const size_t reals = 2 * solution.size() / slices;
-  std::vector<double> sums(slices);
-#pragma omp parallel for if (solution.size() > 100'000)
-  for (int t = 0; t < slices; ++t) {
-    const double* slice = reinterpret_cast<const double*>(solution.data()) + t * reals;
-    double sum = 0;
-#pragma omp simd reduction(+ : sum)
-    for (size_t i = 0; i < reals; ++i) sum += slice[i] * slice[i];
-    sums[t] = sum;
-  }
-  return sums;
+size_t LeastBytes(const SolvePlan& plan) {
+  return ResidentCache::BytesToComplete(plan, {}) + JobBatch(plan).bytes_per_column();
 }
 
 }  // namespace
@@ -58,8 +48,7 @@ Scheduler::~Scheduler() {
 
 absl::StatusOr<std::shared_ptr<Job>> Scheduler::Submit(SolveRequest request) {
   QUARKD_ASSIGN_OR_RETURN(SolvePlan plan, PlanSolve(request));
-  const size_t needed =
-      ResidentCache::BytesToComplete(plan, {}) + JobBatch(plan).bytes_per_column();
+  const size_t needed = LeastBytes(plan);
   if (needed > memory_limit_) return NoRoomError(plan, needed, memory_limit_);
 
   const auto task = std::make_shared<JobTask>(JobTask{std::move(request)});
@@ -205,12 +194,20 @@ void Scheduler::Open(Lane& lane, uint64_t oldest_job) {
   // A build can be abandoned, and a finished one might leave less room than was expected.
   const bool built = MakeRoom(needed()) && Build(lane).ok();
   if (built && MakeRoom(needed())) {
-    auto solver = std::make_unique<BatchSolver>(context_, lane.pins.dirac_system(), plan.method,
-                                                lane.pins.multigrid_setup());
+    if (plan.undecided) {
+      Decide(lane);
+      return Close(lane);
+    }
+    ImproveIfDue(lane);
+    const auto setup = lane.pins.multigrid_setup();
+    auto solver =
+        std::make_unique<BatchSolver>(context_, lane.pins.dirac_system(), plan.method, setup);
     const std::lock_guard lock(mutex_);
-    batch.Open(std::move(solver), ++counters_.batches,
-               lane.pins.setup ? lane.pins.setup->info.id : 0);
-    return;
+    BatchIdentity identity = {++counters_.batches};
+    if (setup)
+      identity = {identity.id, lane.pins.setup->info.id, setup->generation(),
+                  setup->vectors_reused()};
+    return batch.Open(std::move(solver), identity);
   }
   if (!MakeRoom(needed())) {
     if (std::ranges::any_of(lanes_, [](const Lane& each) { return each.batch.is_open(); })) {
@@ -223,8 +220,53 @@ void Scheduler::Open(Lane& lane, uint64_t oldest_job) {
 }
 
 absl::Status Scheduler::Build(Lane& lane) {
+  const SolvePlan& plan = lane.batch.plan();
+  if (ResidentCache::BytesToComplete(plan, lane.pins) == 0) return absl::OkStatus();
+  return WorkFor(lane, /*required=*/true, [&](const JobTask& task, const auto& observer) {
+    return cache_.Complete(context_, plan, *task.request.gauge->field, observer, lane.pins);
+  });
+}
+
+void Scheduler::Decide(Lane& lane) {
   JobBatch& batch = lane.batch;
-  if (ResidentCache::BytesToComplete(batch.plan(), lane.pins) == 0) return absl::OkStatus();
+  const SolvePlan multigrid = Decided(batch.plan(), Method::kMultigrid);
+  const ResidentCache::Entry& system = *lane.pins.system;
+  MethodChoice choice = {Method::kBiCgStab, "--memory has no room for a multigrid"};
+  const auto probe = [&](const JobTask& /*task*/,
+                         const ResidentCache::BuildObserver& observer) -> absl::Status {
+    observer.progress(JobStage::kOperator, "choosing a method", 1);
+    Workload work = batch.WaitingWork();
+    work.columns_before = system.columns_served;
+    if (cache_.FindDonor(multigrid)) work.setup = Workload::Setup::kAtAnotherMass;
+    if (cache_.Pin(multigrid).setup) work.setup = Workload::Setup::kResident;
+    QUARKD_ASSIGN_OR_RETURN(choice,
+                            ChooseMethod(context_, *lane.pins.dirac_system(), work, system.probe));
+    return absl::OkStatus();
+  };
+  if (LeastBytes(multigrid) <= memory_limit_ && !WorkFor(lane, /*required=*/true, probe).ok())
+    return;
+  batch.MoveWaiting(LaneFor(Decided(batch.plan(), choice.method)).batch, choice.reason);
+}
+
+void Scheduler::ImproveIfDue(Lane& lane) {
+  const SolvePlan& plan = lane.batch.plan();
+  const auto& entry = lane.pins.setup;
+  if (!entry || entry->settled ||
+      !lane.pins.multigrid_setup()->WorthImproving(entry->columns_served +
+                                                   lane.batch.WaitingWork().columns) ||
+      !MakeRoom(MultigridSetup::BytesNeeded(plan.dims, plan.multigrid) +
+                lane.batch.bytes_per_column())) {
+    return;
+  }
+  const absl::Status status =
+      WorkFor(lane, /*required=*/false, [&](const JobTask& /*task*/, const auto& observer) {
+        return cache_.Improve(context_, plan, observer, lane.pins);
+      });
+  entry->settled = !status.ok() && !absl::IsCancelled(status);
+}
+
+absl::Status Scheduler::WorkFor(Lane& lane, bool required, const Preparation& work) {
+  JobBatch& batch = lane.batch;
   const auto first_waiting = [&]() -> std::shared_ptr<const JobTask> {
     const auto tasks = batch.WaitingTasks();
     return tasks.empty() ? nullptr : tasks.front();
@@ -258,11 +300,10 @@ absl::Status Scheduler::Build(Lane& lane) {
     return abandoned ? NobodyWaitsError() : absl::OkStatus();
   });
   const absl::Cleanup forget_interrupt = [this] { context_.SetInterrupt(nullptr); };
-  absl::Status status =
-      cache_.Complete(context_, batch.plan(), *first->request.gauge->field, observer, lane.pins);
+  absl::Status status = work(*first, observer);
 
   context_.backend().ClearFailure();
-  if (!status.ok() && !abandoned) batch.StopJobs(status);
+  if (!status.ok() && required && !abandoned) batch.StopJobs(status);
   progress = {};
   announce();
   TakeSubmissions();
@@ -282,7 +323,10 @@ void Scheduler::Advance(Lane& lane, std::vector<FinishedColumn>& finished) {
   });
   const absl::Cleanup forget_interrupt = [this] { context_.SetInterrupt(nullptr); };
   const Clock::time_point start = Clock::now();
+  const size_t width = lane.batch.width();
   lane.batch.Advance(finished);
+  (lane.pins.setup ? lane.pins.setup : lane.pins.system)->columns_served +=
+      width - lane.batch.width();
   lane.iteration_time = Clock::now() - start;
   context_.backend().ClearFailure();
 }
@@ -302,9 +346,9 @@ void Scheduler::Deliver(const SolvePlan& plan, FinishedColumn& finished) {
     LaneFor(*second_try).batch.Enqueue({column.task, column.index, result.iterations});
     return;
   }
-  ColumnReport report{column.index, result.status, plan.method,
-                      column.earlier_iterations + result.iterations, result.residual};
-  if (result.status.ok()) report.pion = SumOverTimeSlices(result.solution, plan.dims[3]);
+  ColumnReport report{column.index,    result.status,
+                      plan.method,     column.earlier_iterations + result.iterations,
+                      result.residual, std::move(result.slice_norms)};
   job.FinishColumn(std::move(report), std::move(result.solution));
 }
 

@@ -71,6 +71,14 @@ class Scheduler {
 
   void Open(Lane& lane, uint64_t oldest_job);
   absl::Status Build(Lane& lane);
+  // Moves an undecided batch's columns to the batch of the method that suits them.
+  void Decide(Lane& lane);
+  void ImproveIfDue(Lane& lane);
+  // Does `work` for the lane's waiting jobs, for as long as any is left. If it is `required`, its
+  // failure is theirs.
+  using Preparation =
+      std::function<absl::Status(const JobTask&, const ResidentCache::BuildObserver&)>;
+  absl::Status WorkFor(Lane& lane, bool required, const Preparation& work);
   void Close(Lane& lane);
   void Advance(Lane& lane, std::vector<FinishedColumn>& finished);
   void Deliver(const SolvePlan& plan, FinishedColumn& finished);

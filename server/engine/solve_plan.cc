@@ -16,13 +16,6 @@ bool SetsMultigridOptions(const SolveRequest& request) {
   return request.multigrid != MultigridOptions{};
 }
 
-Method ChooseMethod(const SolveRequest& request, const Dims& dims) {
-  if (request.method) return *request.method;
-  if (SetsMultigridOptions(request)) return Method::kMultigrid;
-  const bool worth_a_setup = Volume(dims) >= kFewestMultigridSites && PlanMultigrid(dims, {}).ok();
-  return worth_a_setup ? Method::kMultigrid : Method::kBiCgStab;
-}
-
 absl::Status ValidateSource(const ColumnSource& source, const Dims& dims) {
   if (const auto* field = std::get_if<std::shared_ptr<const HostField>>(&source)) {
     if ((*field)->dims() == dims) return absl::OkStatus();
@@ -79,10 +72,21 @@ absl::Status ValidateRequest(const SolveRequest& request, const Dims& dims) {
 absl::StatusOr<SolvePlan> PlanSolve(const SolveRequest& request) {
   const Dims& dims = request.gauge->field->dims;
   QUARKD_RETURN_IF_ERROR(ValidateRequest(request, dims));
-  SolvePlan plan{request.gauge->digest, dims, request.parameters, ChooseMethod(request, dims)};
+  const Method fallback = SetsMultigridOptions(request) ? Method::kMultigrid : Method::kBiCgStab;
+  SolvePlan plan{request.gauge->digest, dims, request.parameters,
+                 request.method.value_or(fallback)};
   if (plan.method == Method::kMultigrid) {
     QUARKD_ASSIGN_OR_RETURN(plan.multigrid, PlanMultigrid(dims, request.multigrid));
+  } else if (!request.method) {
+    plan.undecided = Volume(dims) >= kFewestMultigridSites && PlanMultigrid(dims, {}).ok();
   }
+  return plan;
+}
+
+SolvePlan Decided(SolvePlan plan, Method method) {
+  plan.undecided = false;
+  plan.method = method;
+  if (method == Method::kMultigrid) plan.multigrid = *PlanMultigrid(plan.dims, {});
   return plan;
 }
 

@@ -42,12 +42,16 @@ struct SolvePlan {
   WilsonParameters parameters;
   Method method = Method::kCg;
   MultigridOptions multigrid;  // Complete for kMultigrid, and otherwise left at its defaults.
+  bool undecided = false;      // Whether multigrid may yet take the place of `method`.
 
   bool operator==(const SolvePlan&) const = default;
 };
 
-// Checks a request, and makes every choice that it leaves open.
+// Checks a request, and makes every choice that needs no look at the operator.
 absl::StatusOr<SolvePlan> PlanSolve(const SolveRequest& request);
+
+// An undecided plan, settled on `method`.
+SolvePlan Decided(SolvePlan plan, Method method);
 
 // The plan with which to try again after `result`, if there is hope in that.
 std::optional<SolvePlan> PlanSecondTry(const SolveRequest& request, const SolvePlan& first,

@@ -5,6 +5,7 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <cstdlib>
 #include <map>
 
 namespace quarkd {
@@ -33,6 +34,13 @@ void AddSizeOption(CLI::App& app, const std::string& flag, size_t& bytes, const 
       ->type_name("SIZE");
 }
 
+std::string DefaultTuningFile() {
+  const char* cache = std::getenv("XDG_CACHE_HOME");
+  if (cache != nullptr && cache[0] == '/') return std::string(cache) + "/quarkd/tuning.tsv";
+  const char* home = std::getenv("HOME");
+  return home != nullptr && home[0] == '/' ? std::string(home) + "/.cache/quarkd/tuning.tsv" : "";
+}
+
 }  // namespace
 
 std::variant<DaemonOptions, int> ParseCommandLine(int argc, char** argv) {
@@ -55,6 +63,11 @@ std::variant<DaemonOptions, int> ParseCommandLine(int argc, char** argv) {
                 "For operators, setups and solver workspace (default: 80% of the card or host)");
   AddSizeOption(app, "--host-memory", options.host_memory_limit,
                 "For uploads, sources and unread solutions (default: half of the host)");
+  options.backend.tuning_file = DefaultTuningFile();
+  app.add_option(
+         "--tuning-cache", options.backend.tuning_file,
+         "Keeps the fastest launch shapes; \"\" for none (default: ~/.cache/quarkd/tuning.tsv)")
+      ->type_name("FILE");
   app.add_option("--log-level", options.log_level, "The least that is logged (default: info)")
       ->check(CLI::IsMember({"debug", "info", "warning", "error"}));
   app.add_flag("--exit-with-stdin", options.exit_with_stdin, "Exit when standard input ends");

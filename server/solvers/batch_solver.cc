@@ -8,6 +8,7 @@
 
 #include "kernels/dirac/gamma.h"
 #include "kernels/lattice/lattice.h"
+#include "kernels/runtime/stage_clock.h"
 #include "kernels/runtime/status.h"
 #include "server/solvers/krylov.h"
 #include "server/solvers/multigrid_cycle.h"
@@ -45,6 +46,7 @@ MethodRules RulesFor(Method method) {
 struct Column {
   ColumnId id = 0;
   StoppingRule rule;
+  bool fetch = true;
   ScaledSource source;
   double source_norm = 0;
   Field solution;
@@ -99,7 +101,7 @@ class BatchSolver::Implementation {
     }
   }
 
-  absl::StatusOr<ColumnId> Admit(const Source& source, const StoppingRule& rule) {
+  absl::StatusOr<ColumnId> Admit(const Source& source, const StoppingRule& rule, bool fetch) {
     if (!(rule.tolerance > 0 && rule.tolerance < 1)) {
       return absl::InvalidArgumentError(
           absl::StrCat("the tolerance is ", rule.tolerance, "; it must be above 0 and below 1"));
@@ -108,7 +110,7 @@ class BatchSolver::Implementation {
       return absl::InvalidArgumentError(
           absl::StrCat("the iteration cap is ", rule.max_iterations, "; it cannot be negative"));
     }
-    Column column = {.id = next_id_++, .rule = rule};
+    Column column = {.id = next_id_++, .rule = rule, .fetch = fetch};
     if (rule.max_iterations == 0) column.rule.max_iterations = rules_.max_iterations;
     QUARKD_ASSIGN_OR_RETURN(column.source, MakeSource(context_, exact().layout(), source));
     column.solution = Field::Zeros(context_, exact().shape());
@@ -121,6 +123,7 @@ class BatchSolver::Implementation {
   }
 
   absl::StatusOr<std::vector<ColumnResult>> Advance() {
+    const TimedStage stage(context_, "solve");
     results_.clear();
     absl::Status status = Iterate();
     status.Update(context_.Wait());
@@ -193,6 +196,7 @@ class BatchSolver::Implementation {
   // The reliable update: recomputes b - M x in double. A column then ends, or goes on from that.
   absl::Status Update(const Columns& due) {
     if (due.empty()) return absl::OkStatus();
+    const TimedStage stage(context_, "reliable update");
     const Batch b = Each(due, [](const Column& column) { return column.source.field; });
     const Batch x = Each(due, &Column::solution);
     ReducedSystem(exact()).CompleteSolution(context_, x, &b);
@@ -276,8 +280,12 @@ class BatchSolver::Implementation {
         .id = column.id, .iterations = column.iterations, .residual = column.true_residual});
     if (converged) {
       column.krylov = {};
-      result.solution.resize(Volume(system_->dims()) * kSpinorComponents);
-      exact().layout().Export(context_, result.solution, column.solution, 1 / column.source.scale);
+      const double unscale = 1 / column.source.scale;
+      result.slice_norms = system_->lattice().SliceNorms(context_, column.solution, unscale);
+      if (column.fetch) {
+        result.solution.resize(Volume(system_->dims()) * kSpinorComponents);
+        exact().layout().Export(context_, result.solution, column.solution, unscale);
+      }
     } else {
       result.status = absl::AbortedError(absl::StrFormat(
           "the solve did not converge: %s. The true residual is %.3g after %d iterations, and the "
@@ -305,8 +313,9 @@ BatchSolver::BatchSolver(Context& context, std::shared_ptr<const DiracSystem> sy
 
 BatchSolver::~BatchSolver() = default;
 
-absl::StatusOr<ColumnId> BatchSolver::Admit(const Source& source, const StoppingRule& rule) {
-  return implementation_->Admit(source, rule);
+absl::StatusOr<ColumnId> BatchSolver::Admit(const Source& source, const StoppingRule& rule,
+                                            bool fetch) {
+  return implementation_->Admit(source, rule, fetch);
 }
 
 absl::StatusOr<std::vector<ColumnResult>> BatchSolver::Advance() {

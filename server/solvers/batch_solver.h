@@ -40,8 +40,9 @@ struct ColumnResult {
   absl::Status status;
   int iterations = 0;
   double residual = 0;  // The true one.
-  // (T,Z,Y,X,spin,colour). Empty unless the status is OK.
-  std::vector<std::complex<double>> solution;
+  // These are empty unless the status is OK.
+  std::vector<std::complex<double>> solution;  // (T,Z,Y,X,spin,colour), if it was to be fetched.
+  std::vector<double> slice_norms;             // The sum of |x|^2 at each t.
 };
 
 class BatchSolver {
@@ -56,7 +57,7 @@ class BatchSolver {
 
   // Adds a column, between any two calls of Advance. A failure (a bad source or rule, no memory)
   // concerns that column alone. An array is read during the call only.
-  absl::StatusOr<ColumnId> Admit(const Source& source, const StoppingRule& rule);
+  absl::StatusOr<ColumnId> Admit(const Source& source, const StoppingRule& rule, bool fetch = true);
   // Takes one iteration on every column, and returns those that have finished. After an error
   // every column is gone, and the solver and its backend are ready for new ones.
   absl::StatusOr<std::vector<ColumnResult>> Advance();

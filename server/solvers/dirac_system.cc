@@ -7,12 +7,13 @@
 namespace quarkd {
 
 absl::StatusOr<std::shared_ptr<const DiracSystem>> DiracSystem::Build(
-    Context& context, const GaugeField& gauge, const WilsonParameters& parameters) {
+    Context& context, const GaugeField& gauge, const WilsonParameters& parameters, int link_reals) {
   QUARKD_ASSIGN_OR_RETURN(const auto exact, WilsonStencil::Build(context, gauge, parameters));
   auto system = std::make_shared<DiracSystem>();
   system->lattice_ = gauge.lattice();
+  system->parameters_ = parameters;
   system->exact_ = exact;
-  system->sloppy_ = exact->InPrecision(context, Precision::kSingle);
+  QUARKD_ASSIGN_OR_RETURN(system->sloppy_, exact->InSinglePrecision(context, link_reals));
   QUARKD_RETURN_IF_ERROR(context.Wait());
   return system;
 }

@@ -13,18 +13,24 @@ class Stencil;
 
 class DiracSystem {
  public:
-  // Fails if the parameters are invalid or the site-diagonal term is singular.
+  static constexpr int kLinkReals = 12;
+
+  // Fails if the parameters are invalid or the site-diagonal term is singular. Iterations keep
+  // links in as few as `link_reals` (8, 12 or 18) reals, if they are unitary.
   static absl::StatusOr<std::shared_ptr<const DiracSystem>> Build(
-      Context& context, const GaugeField& gauge, const WilsonParameters& parameters);
+      Context& context, const GaugeField& gauge, const WilsonParameters& parameters,
+      int link_reals = kLinkReals);
   // The most backend memory that Build needs.
   static size_t BytesNeeded(const Dims& dims, const WilsonParameters& parameters);
 
   const Dims& dims() const;
+  const WilsonParameters& parameters() const { return parameters_; }
   const Lattice& lattice() const { return *lattice_; }
   const std::shared_ptr<const Stencil>& exact() const { return exact_; }
   const std::shared_ptr<const Stencil>& sloppy() const { return sloppy_; }
 
  private:
+  WilsonParameters parameters_;
   std::shared_ptr<const Lattice> lattice_;
   std::shared_ptr<const Stencil> exact_;
   std::shared_ptr<const Stencil> sloppy_;

@@ -1,5 +1,6 @@
 // Flexible GCR. Step k makes a direction z_k and orthogonalises its image q_k = A z_k against the
 // earlier ones. The directions are left as they are, and combined once, by back substitution.
+#include "kernels/runtime/stage_clock.h"
 #include "server/solvers/krylov.h"
 
 namespace quarkd {
@@ -32,6 +33,7 @@ class Gcr final : public KrylovMethod {
     if (preconditioner_ != nullptr) {
       preconditioner_->Apply(context, directions, Residuals(columns));
     }
+    const TimedStage stage(context, "gcr");
     system_.Apply(context, images, preconditioner_ != nullptr ? directions : Residuals(columns));
 
     RunPass(context, columns, [](BlasPass& pass, KrylovColumn& column, Scalar* scalars) {

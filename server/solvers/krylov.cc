@@ -63,13 +63,11 @@ void KrylovMethod::AddToCorrection(BlasPass& pass, KrylovColumn& column, std::ve
 }
 
 void SolveRoughly(Context& context, const KrylovMethod& method, const Batch& solutions,
-                  const Batch& sources, double tolerance, int max_iterations) {
-  const std::vector<double> source_norms = Norms(context, sources);
-  std::vector<KrylovColumn> states(sources.size());
+                  const Batch& residuals, const std::vector<double>& targets, int max_iterations) {
+  std::vector<KrylovColumn> states(residuals.size());
   KrylovColumns active;
   for (size_t i = 0; i < states.size(); ++i) {
-    states[i].residual = sources[i];
-    context.backend().Zero(solutions[i].data(), solutions[i].shape().bytes());
+    states[i].residual = residuals[i];
     active.push_back(&states[i]);
   }
   for (int iteration = 1; !active.empty(); ++iteration) {
@@ -77,13 +75,13 @@ void SolveRoughly(Context& context, const KrylovMethod& method, const Batch& sol
     KrylovColumns due;
     KrylovColumns unfinished;
     for (KrylovColumn* column : active) {
-      const bool goes_on = iteration < max_iterations &&
-                           column->residual_norm > tolerance * source_norms[column - states.data()];
+      const bool goes_on =
+          iteration < max_iterations && column->residual_norm > targets[column - states.data()];
       if (goes_on) unfinished.push_back(column);
       if (!goes_on || method.IsFull(*column)) due.push_back(column);
     }
     const Batch corrections = method.Collect(context, due);
-    BlasPass pass(sources[0].shape());
+    BlasPass pass(residuals[0].shape());
     for (size_t i = 0; i < due.size(); ++i) {
       const Field& solution = solutions[due[i] - states.data()];
       pass.NextColumn();

@@ -72,10 +72,12 @@ std::unique_ptr<KrylovMethod> MakeBiCgStab(const ReducedSystem& system);
 // Flexible GCR. The preconditioner may be null, and may change from step to step.
 std::unique_ptr<KrylovMethod> MakeGcr(const Operator& system, const Operator* preconditioner,
                                       int restart);
+// Each step is a cycle of communication-avoiding GCR, which applies K `steps` times.
+std::unique_ptr<KrylovMethod> MakeCaGcr(const ReducedSystem& system, int steps);
 
-// An inner solve from a zero guess: each column stops at its own relative `tolerance`, or at the
-// cap. Overwrites `sources`. A failure stays in the backend.
+// An inner solve: improves `solutions` until each column's residual is no longer than its target,
+// or to the cap. Overwrites `residuals`. A failure stays in the backend.
 void SolveRoughly(Context& context, const KrylovMethod& method, const Batch& solutions,
-                  const Batch& sources, double tolerance, int max_iterations);
+                  const Batch& residuals, const std::vector<double>& targets, int max_iterations);
 
 }  // namespace quarkd

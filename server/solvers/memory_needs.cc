@@ -1,16 +1,19 @@
 // Upper bounds on backend memory, so that work can be refused or narrowed before it starts.
 #include <algorithm>
 
-#include "kernels/dirac/gamma.h"
+#include "kernels/blas/blas.h"
+#include "kernels/dirac/clover_kernels.h"
 #include "kernels/lattice/lattice.h"
 #include "kernels/multigrid/galerkin.h"
 #include "server/solvers/batch_solver.h"
-#include "server/solvers/multigrid_cycle.h"
+#include "server/solvers/level_builder.h"
 
 namespace quarkd {
 namespace {
 
 constexpr size_t kComplexBytes = 2 * sizeof(float);
+// One term of a BLAS pass.
+constexpr size_t kTermBytes = 80;
 // Scalars and argument tables.
 constexpr size_t kSmallBlocks = size_t{128} << 10;
 
@@ -34,13 +37,30 @@ std::vector<LevelSize> LevelSizes(Dims dims, const MultigridOptions& plan) {
   return sizes;
 }
 
+// One reduction's partial sums and arguments, with a thread for each lane.
+size_t SumBytes(const LevelSize& size) { return size.part / 20 + 1024; }
+
 // What a cycle on level `depth` needs for one column.
-size_t CycleBytes(const std::vector<LevelSize>& sizes, size_t depth) {
-  size_t bytes = 3 * sizes[depth].part;
-  for (size_t level = depth + 1; level < sizes.size(); ++level) {
-    bytes += 2 * sizes[level].field + (2 * kCoarseRestart + 6) * sizes[level].part;
+size_t CycleBytes(const std::vector<LevelSize>& sizes, const MultigridOptions& plan, size_t depth) {
+  size_t bytes = kSmallBlocks + 2 * plan.deflation * SumBytes(sizes.back());
+  for (size_t level = depth; level + 1 < sizes.size(); ++level) {
+    const CoarseningOptions& options = plan.coarsenings[level];
+    const int fields = SmootherFields(options.smoother, options.smoother_steps);
+    bytes += (1 + fields) * sizes[level].part + fields * fields * SumBytes(sizes[level]) +
+             2 * sizes[level + 1].field + (2 * kCoarseRestart + 6) * sizes[level + 1].part;
   }
-  return bytes + kSmallBlocks;
+  return bytes;
+}
+
+// What the small dense algebra between `count` fields needs besides them.
+size_t DenseBytes(const LevelSize& size, size_t count) {
+  return count * count * SumBytes(size) + 2 * kChunk * count * kTermBytes;
+}
+
+size_t LanczosBytes(const LevelSize& size, const LanczosOptions& options) {
+  const size_t fields = LanczosFields(options);
+  return (fields + 3 * options.block) * size.part + DenseBytes(size, 2 * options.block) +
+         fields * (fields * sizeof(Scalar) + 2 * kChunk * kTermBytes);
 }
 
 }  // namespace
@@ -53,7 +73,7 @@ size_t BatchSolver::BytesPerColumn(const Dims& dims, Method method, const Multig
   constexpr size_t kPassing = 2 + 4 + 1;
   if (method == Method::kMultigrid) {
     return (kHeld + 2 * plan.restart) * sizes[0].part +
-           std::max(CycleBytes(sizes, 0), kPassing * sizes[0].part + kSmallBlocks);
+           std::max(CycleBytes(sizes, plan, 0), kPassing * sizes[0].part + kSmallBlocks);
   }
   const size_t vectors = method == Method::kGcr ? 2 * kPlainRestart : 4;
   return (kHeld + vectors + kPassing) * sizes[0].part + kSmallBlocks;
@@ -63,7 +83,7 @@ size_t MultigridSetup::BytesNeeded(const Dims& dims, const MultigridOptions& pla
   const std::vector<LevelSize> sizes = LevelSizes(dims, plan);
   size_t above = 0;  // What the finer levels hold.
   size_t peak = 0;
-  size_t refining = 0;
+  size_t using_levels = 0;  // The most that is needed beside all the levels.
   for (size_t depth = 0; depth < plan.coarsenings.size(); ++depth) {
     const CoarseningOptions& options = plan.coarsenings[depth];
     const LevelSize& fine = sizes[depth];
@@ -73,24 +93,44 @@ size_t MultigridSetup::BytesNeeded(const Dims& dims, const MultigridOptions& pla
     };
     const int64_t block = Volume(options.block);
     size_t galerkin_entries = entries(block);
-    for (const int extent : options.block) galerkin_entries += 2 * entries(block / extent);
+    for (const int extent : options.block) galerkin_entries += entries(block / extent);
     const size_t kept_entries = entries(fine.part == fine.field ? block : CeilDiv(block, 2));
     const size_t rows = RoundUp(options.vectors, kChunk);
     const size_t matrix = coarse.field * coarse.components;
 
-    const size_t vectors = options.vectors * (fine.part + coarse.field) + kSmallBlocks +
-                           (galerkin_entries + kept_entries) * sizeof(int32_t);
+    // The finest level keeps its operator in 16 bits. A coarse one's is counted with the stencil.
+    const size_t compact =
+        depth > 0 ? 0
+                  : fine.field / kSpinorComponents * (kLinkComponents + 2 * kCloverComponents) / 2;
+    const size_t held = options.vectors * (fine.part + coarse.field) + compact + kSmallBlocks +
+                        (galerkin_entries + kept_entries + 4 * fine.sites) * sizeof(int32_t);
     const size_t basis = options.vectors * fine.field;
-    const size_t stencil = 10 * matrix + 9 * coarse.sites * coarse.components * sizeof(int32_t);
-    const size_t kept = stencil + kept_entries * (rows + options.vectors) * kComplexBytes;
+    const size_t stencil = 14 * matrix + 9 * coarse.sites * coarse.components * sizeof(int32_t);
+    const size_t transfers = kept_entries * (rows + options.vectors) * kComplexBytes;
     const size_t galerkin =
         galerkin_entries * rows * kComplexBytes + 3 * kGalerkinBatch * fine.field + stencil;
-    const size_t fitting = (std::max(options.smoother_steps, 8) + 4) * fine.part;
-    peak = std::max(peak, above + vectors + basis + std::max({galerkin, kept + 8 * matrix, basis}));
-    above += vectors + kept;
-    refining = std::max({refining, fitting, kSetupBatch * (fine.part + CycleBytes(sizes, depth))});
+    const size_t coarsening =
+        basis + std::max({galerkin, stencil + std::max(transfers, 8 * matrix), basis});
+    const size_t search = options.vector_method == VectorMethod::kEigenvectors
+                              ? LanczosBytes(fine, VectorSearch(options))
+                              : 5 * kSetupBatch * fine.part;
+    peak = std::max(peak, above + held + std::max(coarsening, search));
+    above += held + stencil + transfers;
+
+    const size_t powers = std::max(options.smoother_steps, kRelaxationTerms) + 4;
+    using_levels = std::max({using_levels, powers * fine.part + DenseBytes(fine, powers),
+                             options.vectors * fine.part + DenseBytes(fine, options.vectors),
+                             kSetupBatch * (fine.part + CycleBytes(sizes, plan, depth)) +
+                                 // An improved setup is tried beside its builder's vectors.
+                                 options.vectors * fine.part});
   }
-  return std::max(peak, above + refining);
+  const LevelSize& coarsest = sizes.back();
+  const size_t deflation = 6 * plan.deflation * coarsest.part;
+  const size_t deflating = plan.deflation == 0
+                               ? 0
+                               : LanczosBytes(coarsest, DeflationSearch(plan.deflation)) +
+                                     deflation + DenseBytes(coarsest, plan.deflation);
+  return std::max(peak, above + deflation + std::max(using_levels, deflating));
 }
 
 }  // namespace quarkd

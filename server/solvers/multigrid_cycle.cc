@@ -1,5 +1,6 @@
 #include "server/solvers/multigrid_cycle.h"
 
+#include "kernels/runtime/stage_clock.h"
 #include "server/solvers/krylov.h"
 
 namespace quarkd {
@@ -17,7 +18,7 @@ class CoarsePreconditioner final : public Operator {
 
   void Apply(Context& context, const Batch& out, const Batch& in) const override {
     if (above_.next != nullptr) return MultigridCycle(*above_.next).Apply(context, out, in);
-    above_.coarsest_preconditioner.Apply(context, ReducedSystem(*above_.coarse), out, in);
+    above_.coarsest.preconditioner.Apply(context, ReducedSystem(*above_.coarse), out, in);
   }
 
  private:
@@ -27,35 +28,49 @@ class CoarsePreconditioner final : public Operator {
 }  // namespace
 
 void MultigridCycle::Apply(Context& context, const Batch& out, const Batch& in) const {
-  const ReducedSystem system(*level_.stencil);
-  const Batch remainder = MakeBatch(context, system.shape(), in.size());
-  Correct(context, out, remainder, in);
-  level_.smoother.Apply(context, system, out, remainder, &out);
+  const Batch coarse = SolveCoarse(context, Restrict(context, in, out));
+  {
+    const TimedStage stage(context, "prolongation");
+    ClearIfPadded(context, *level_.stencil, out);
+    level_.prolongation.Apply(context, out, coarse);
+  }
+  // The correction is far longer than the residual, so its image needs the accurate operator.
+  const ReducedSystem smoothing(*level_.smoothing);
+  const Batch remainder = MakeBatch(context, smoothing.shape(), in.size());
+  {
+    const TimedStage stage(context, "remainder");
+    ReducedSystem(*level_.stencil).ApplyK(context, remainder, 1, out, {{{1, &in}, {-1, &out}}});
+  }
+  const TimedStage stage(context, "smoother");
+  level_.smoother->Apply(context, smoothing, out, remainder);
 }
 
-void MultigridCycle::Correct(Context& context, const Batch& correction, const Batch& remainder,
-                             const Batch& residual) const {
-  const Stencil& fine = *level_.stencil;
-  // D times the reduced system's residual is that of M.
-  fine.Run(context, remainder, {.site = {1, &residual}});
-  const Batch coarse_sources = MakeBatch(context, level_.coarse->shape(), residual.size());
-  ClearIfPadded(context, *level_.coarse, coarse_sources);
-  level_.restriction.Apply(context, coarse_sources, remainder);
-  ClearIfPadded(context, fine, correction);
-  level_.prolongation.Apply(context, correction, SolveCoarse(context, coarse_sources));
-  ReducedSystem(fine).ApplyK(context, remainder, 1, correction,
-                             {{{1, &residual}, {-1, &correction}}});
+// D times the reduced system's residual is that of M.
+Batch MultigridCycle::Restrict(Context& context, const Batch& residuals,
+                               const Batch& scratch) const {
+  const TimedStage stage(context, "restriction");
+  if (!level_.restricts_reduced) level_.stencil->Run(context, scratch, {.site = {1, &residuals}});
+  Batch sources = MakeBatch(context, level_.coarse->shape(), residuals.size());
+  ClearIfPadded(context, *level_.coarse, sources);
+  level_.restriction.Apply(context, sources, level_.restricts_reduced ? residuals : scratch);
+  return sources;
 }
 
 Batch MultigridCycle::SolveCoarse(Context& context, const Batch& sources) const {
+  const TimedStage stage(context, "coarse solve");
   const Stencil& coarse = *level_.coarse;
   const ReducedSystem system(coarse);
   const Batch reduced = MakeBatch(context, system.shape(), sources.size());
   system.ReduceSource(context, reduced, sources);
   Batch solutions = MakeBatch(context, coarse.shape(), sources.size());
+  std::vector<double> targets = Norms(context, reduced);
+  for (double& target : targets) target *= level_.options.coarse_tolerance;
+  level_.coarsest.deflation.Apply(context, coarse.Part(solutions, 0), reduced);
   const CoarsePreconditioner preconditioner(level_);
-  SolveRoughly(context, *MakeGcr(system, &preconditioner, kCoarseRestart),
-               coarse.Part(solutions, 0), reduced, level_.options.coarse_tolerance,
+  const auto method = level_.coarsest.method == CoarsestSolver::kCaGcr
+                          ? MakeCaGcr(system, 2 * kCoarsestSteps)
+                          : MakeGcr(system, &preconditioner, kCoarseRestart);
+  SolveRoughly(context, *method, coarse.Part(solutions, 0), reduced, targets,
                level_.options.coarse_iterations);
   system.CompleteSolution(context, solutions, &sources);
   return solutions;

@@ -4,24 +4,36 @@
 #include <memory>
 
 #include "kernels/multigrid/transfer.h"
-#include "server/solvers/multigrid_options.h"
+#include "server/solvers/deflation.h"
 #include "server/solvers/polynomial.h"
+#include "server/solvers/smoother.h"
 
 namespace quarkd {
+
+// How the coarsest lattice is solved.
+struct CoarsestSolve {
+  CoarsestSolver method = CoarsestSolver::kGcr;
+  InversePolynomial preconditioner;  // For kGcr.
+  Deflation deflation;
+};
 
 // One lattice of the hierarchy, and the way down to the next.
 struct MultigridLevel {
   CoarseningOptions options;
-  std::shared_ptr<const Stencil> stencil;
-  InversePolynomial smoother;
+  std::shared_ptr<const Stencil> stencil;    // On single-precision fields.
+  std::shared_ptr<const Stencil> smoothing;  // The same operator, as the smoother stores it.
+  std::shared_ptr<const Smoother> smoother;
   // An even-odd residual is zero on the odd sites, so these touch the even ones alone.
   Transfer restriction;
   Transfer prolongation;
+  bool restricts_reduced = false;  // Whether `restriction` includes the factor D.
   std::shared_ptr<const Stencil> coarse;
   std::shared_ptr<const MultigridLevel> next;  // On `coarse`. Null if that is the coarsest.
-  InversePolynomial coarsest_preconditioner;   // Used where `next` is null.
+  CoarsestSolve coarsest;                      // Used where `next` is null.
 };
 
+// Applications of K in one iteration on the coarsest lattice.
+inline constexpr int kCoarsestSteps = 4;
 // Directions that GCR keeps on a coarse lattice.
 inline constexpr int kCoarseRestart = 12;
 
@@ -31,11 +43,10 @@ class MultigridCycle final : public Operator {
   explicit MultigridCycle(const MultigridLevel& level) : level_(level) {}
 
   void Apply(Context& context, const Batch& out, const Batch& in) const override;
-  // The coarse correction alone, and the residual that it leaves.
-  void Correct(Context& context, const Batch& correction, const Batch& remainder,
-               const Batch& residual) const;
 
  private:
+  // `scratch` has the shape of `residuals`.
+  Batch Restrict(Context& context, const Batch& residuals, const Batch& scratch) const;
   Batch SolveCoarse(Context& context, const Batch& sources) const;
 
   const MultigridLevel& level_;

@@ -16,17 +16,21 @@ constexpr int kMaxLevels = 3;
 constexpr int64_t kLargestCoarsestLattice = 1024;
 
 constexpr CoarseningOptions kFineDefaults = {.vectors = 24,
-                                             .setup_iterations = 32,
+                                             .setup_iterations = 24,
                                              .smoother_steps = 8,
-                                             .coarse_tolerance = 0.1,
+                                             .coarse_tolerance = 0.15,
                                              .coarse_iterations = 24};
 constexpr CoarseningOptions kCoarseDefaults = {.vectors = 24,
                                                .setup_iterations = 16,
                                                .smoother_steps = 4,
-                                               .coarse_tolerance = 0.1,
+                                               .coarse_tolerance = 0.15,
                                                .coarse_iterations = 24};
-constexpr int kDefaultRefinements = 3;
-constexpr int kDefaultRestart = 10;
+constexpr int kDefaultRefinements = 2;
+constexpr int kDefaultRestart = 8;
+constexpr int kDefaultDeflation = 24;
+constexpr int kMaxDeflation = 1024;
+// A coarsest lattice with fewer sites is solved faster than it is deflated.
+constexpr int64_t kFewestDeflatedSites = 64;
 
 // Takes `fallback` for an unset value, and checks the range.
 template <class Number>
@@ -80,6 +84,12 @@ absl::Status PlanCoarsening(int level, const Dims& dims, int components,
                                 defaults.coarse_tolerance, 1e-6, 0.99));
   QUARKD_RETURN_IF_ERROR(Settle("coarse_iterations" + where, options.coarse_iterations,
                                 defaults.coarse_iterations, 1, 1000));
+  if (options.smoother == SmootherKind::kAuto) options.smoother = SmootherKind::kPolynomial;
+  if (options.smoother == SmootherKind::kSap && level > 1) {
+    return absl::InvalidArgumentError(
+        "the sap smoother is for the finest lattice, and was asked for" + where);
+  }
+  if (options.vector_method == VectorMethod::kAuto) options.vector_method = VectorMethod::kRelax;
   const int64_t coarse_elements =
       Volume(dims) / Volume(options.block) * RoundUp(2 * options.vectors, kChunk);
   if (coarse_elements > std::numeric_limits<int32_t>::max() / 2) {
@@ -104,6 +114,13 @@ absl::StatusOr<MultigridOptions> PlanMultigrid(const Dims& dims,
   QUARKD_RETURN_IF_ERROR(Settle("refinements", plan.refinements, kDefaultRefinements, 0, 100, -1));
   QUARKD_RETURN_IF_ERROR(Settle("restart", plan.restart, kDefaultRestart, 1, 64));
 
+  if (plan.coarsest_solver == CoarsestSolver::kAuto) plan.coarsest_solver = CoarsestSolver::kGcr;
+  if (plan.storage_bits == 0) plan.storage_bits = 16;
+  if (plan.storage_bits != 16 && plan.storage_bits != 32) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("multigrid storage_bits is ", plan.storage_bits, "; it must be 16 or 32"));
+  }
+
   Dims lattice = dims;
   int components = kSpinorComponents;
   for (int level = 1; level < plan.levels; ++level) {
@@ -119,6 +136,11 @@ absl::StatusOr<MultigridOptions> PlanMultigrid(const Dims& dims,
     for (int mu = 0; mu < 4; ++mu) lattice[mu] /= options.block[mu];
     components = 2 * options.vectors;
   }
+  // At most half of the even-odd system's dimension.
+  const int room = std::min<int64_t>(Volume(lattice) * components / 4, kMaxDeflation);
+  const int deflation =
+      Volume(lattice) < kFewestDeflatedSites ? 0 : std::min(kDefaultDeflation, room / 8);
+  QUARKD_RETURN_IF_ERROR(Settle("deflation", plan.deflation, deflation, 0, room, -1));
   return plan;
 }
 

@@ -11,29 +11,50 @@
 
 namespace quarkd {
 
+class LevelBuilder;
 struct MultigridLevel;
-
-// Near-null vectors that go through the operator together.
-inline constexpr size_t kSetupBatch = 12;
 
 class MultigridSetup {
  public:
   // Hears the stage that begins and the fraction of the work done.
   using Progress = std::function<void(const std::string& stage, double fraction)>;
+  using Result = absl::StatusOr<std::shared_ptr<const MultigridSetup>>;
 
   // `plan` comes from PlanMultigrid. The context's interrupt stops the work and frees its memory.
-  static absl::StatusOr<std::shared_ptr<const MultigridSetup>> Build(
-      Context& context, const DiracSystem& system, const MultigridOptions& plan,
-      const Progress& progress = nullptr);
-  // The most backend memory that Build needs.
+  static Result Build(Context& context, const DiracSystem& system, const MultigridOptions& plan,
+                      const Progress& progress = nullptr);
+  // The most backend memory that Build, AtMassOf or Improved needs.
   static size_t BytesNeeded(const Dims& dims, const MultigridOptions& plan);
+
+  // The mass at which the near-null vectors were made.
+  double vector_mass() const { return vector_mass_; }
+  // Whether they are good enough for `mass`.
+  bool CanServe(double mass) const;
+  // A setup with the same vectors, for an operator that differs from this one's in mass alone.
+  Result AtMassOf(Context& context, const DiracSystem& system,
+                  const Progress& progress = nullptr) const;
+  bool vectors_reused() const { return vectors_reused_; }
+
+  // Whether this many columns, past and waiting, pay for another generation.
+  bool WorthImproving(int64_t columns) const;
+  // The next generation, with the vectors refined further. Fails if a trial finds it no better.
+  Result Improved(Context& context, const DiracSystem& system,
+                  const Progress& progress = nullptr) const;
+  int generation() const { return generation_; }
 
   const MultigridOptions& plan() const { return plan_; }
   const MultigridLevel& finest() const { return *finest_; }
 
  private:
+  // Refines the builder's vectors, starting with `finest_` if there is one, and builds on them.
+  absl::Status Finish(LevelBuilder& builder, int refinements, const Progress& progress);
+
   MultigridOptions plan_;
   std::shared_ptr<const MultigridLevel> finest_;
+  Batch vectors_;
+  double vector_mass_ = 0;
+  bool vectors_reused_ = false;
+  int generation_ = 0;
 };
 
 }  // namespace quarkd

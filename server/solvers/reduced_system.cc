@@ -28,6 +28,18 @@ void ReducedSystem::ApplyAdjoint(Context& context, const Batch& out, const Batch
   stencil_.Run(context, out, {.hop = {-1, &odd}, .addends = {{{1, &in}}}, .adjoint = true});
 }
 
+void ReducedSystem::ApplyHermitian(Context& context, const Batch& out, const Batch& in) const {
+  const Batch reduced = MakeBatch(context, shape(), in.size());
+  Apply(context, reduced, in);
+  stencil_.Run(context, out, {.site = {1, &reduced}});
+  stencil_.ScaleChiralities(context, out, out, 1, -1);
+}
+
+void NormalOperator::Apply(Context& context, const Batch& out, const Batch& in) const {
+  system_.ApplyHermitian(context, out, in);
+  system_.ApplyHermitian(context, out, out);
+}
+
 void ReducedSystem::ReduceSource(Context& context, const Batch& c, const Batch& b) const {
   if (stencil_.parts() == 1) return stencil_.Run(context, c, {.form = kInverse, .site = {1, &b}});
   const Batch b_even = Halves(b, 0);

@@ -23,6 +23,8 @@ class ReducedSystem final : public Operator {
   // out = (1 - K) in
   void Apply(Context& context, const Batch& out, const Batch& in) const override;
   void ApplyAdjoint(Context& context, const Batch& out, const Batch& in) const;
+  // out = gamma_5 D (1 - K) in: the Schur complement, made Hermitian. `out` may be `in`.
+  void ApplyHermitian(Context& context, const Batch& out, const Batch& in) const;
   // out = factor K in + addends. Where there is an even half, `out` may be `in`.
   void ApplyK(Context& context, const Batch& out, double factor, const Batch& in,
               const Addends& addends = {}) const;
@@ -36,6 +38,16 @@ class ReducedSystem final : public Operator {
 
  private:
   const Stencil& stencil_;
+};
+
+// The square of that Hermitian form, whose eigenvectors are singular vectors.
+class NormalOperator final : public Operator {
+ public:
+  explicit NormalOperator(const ReducedSystem& system) : system_(system) {}
+  void Apply(Context& context, const Batch& out, const Batch& in) const override;
+
+ private:
+  const ReducedSystem& system_;
 };
 
 }  // namespace quarkd

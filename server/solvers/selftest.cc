@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "kernels/blas/blas.h"
 #include "kernels/dirac/gamma.h"
@@ -30,6 +31,27 @@ Numbers NoisyLinks() {
   for (size_t i = 0; i < links.size(); ++i) {
     const Complex<float> noise = NoiseAt(i);
     links[i] = {0.25 * noise.re + (i % kMatrixComponents % 4 == 0 ? 0.8 : 0), 0.25 * noise.im};
+  }
+  return links;
+}
+
+// Each link is a product of rotations in its three pairs of colours.
+Numbers UnitaryLinks() {
+  Numbers links(Volume(kDims) * kGaugeComponents);
+  for (size_t first = 0; first < links.size(); first += kMatrixComponents) {
+    std::complex<double>* link = &links[first];
+    link[0] = link[4] = link[8] = 1;
+    for (int row = 0; row < 3; ++row) {
+      const Complex<float> noise = NoiseAt(first + row);
+      const auto cosine = std::polar<double>(std::cos(double{noise.re}), noise.im);
+      const double sine = std::sin(double{noise.re});
+      for (int column = 0; column < 3; ++column) {
+        auto& upper = link[3 * row + column];
+        auto& lower = link[3 * ((row + 1) % 3) + column];
+        upper =
+            cosine * upper + sine * std::exchange(lower, std::conj(cosine) * lower - sine * upper);
+      }
+    }
   }
   return links;
 }
@@ -74,6 +96,13 @@ class Probe {
     return Read(stencil, out);
   }
 
+  // Unitary links in `link_reals` reals, with matrices and fields in `precision`.
+  Output CompressedOperator(int link_reals, Precision precision) {
+    QUARKD_RETURN_IF_ERROR(Load(kClover, UnitaryLinks(), link_reals));
+    const auto half = sloppy().WithHalfMatrices(context_);
+    return InverseSweep(precision == Precision::kHalf ? *half : sloppy(), kColumns);
+  }
+
   Output InverseClover() {
     QUARKD_RETURN_IF_ERROR(Load(kClover));
     return InverseSweep(exact(), kColumns);
@@ -84,13 +113,15 @@ class Probe {
     return Read(sloppy(), basis_);
   }
 
-  Output Transfers(int columns) {
+  Output Transfers(int columns, Precision storage = Precision::kSingle) {
     QUARKD_RETURN_IF_ERROR(Coarsen());
     const Batch fine = Noise(sloppy(), columns, 100);
     const Batch coarse = Noise(*coarse_, columns);
     const SiteSelection& sites = aggregation_->all_sites();
-    Transfer(context_, Transfer::Way::kRestrict, sites, basis_).Apply(context_, coarse, fine);
-    Transfer(context_, Transfer::Way::kProlong, sites, basis_).Apply(context_, fine, coarse);
+    Transfer(context_, Transfer::Way::kRestrict, sites, basis_, storage)
+        .Apply(context_, coarse, fine);
+    Transfer(context_, Transfer::Way::kProlong, sites, basis_, storage)
+        .Apply(context_, fine, coarse);
     return Read(sloppy(), fine);
   }
 
@@ -99,12 +130,11 @@ class Probe {
     return InverseSweep(*coarse_, columns);
   }
 
-  Output Solve(Method method) {
+  Output Solve(Method method, const MultigridOptions& options = {}) {
     QUARKD_RETURN_IF_ERROR(Load(kClover));
     std::shared_ptr<const MultigridSetup> setup;
     if (method == Method::kMultigrid) {
-      QUARKD_ASSIGN_OR_RETURN(const auto plan,
-                              PlanMultigrid(kDims, {3, {{kBlock, kVectors}}, /*refinements=*/1}));
+      QUARKD_ASSIGN_OR_RETURN(const auto plan, PlanMultigrid(kDims, options));
       QUARKD_ASSIGN_OR_RETURN(setup, MultigridSetup::Build(context_, *system_, plan));
     }
     BatchSolver solver(context_, system_, method, setup);
@@ -121,10 +151,11 @@ class Probe {
   const Stencil& exact() const { return *system_->exact(); }
   const Stencil& sloppy() const { return *system_->sloppy(); }
 
-  absl::Status Load(const WilsonParameters& parameters) {
+  absl::Status Load(const WilsonParameters& parameters, const Numbers& links = NoisyLinks(),
+                    int link_reals = DiracSystem::kLinkReals) {
     context_.backend().ClearFailure();
-    QUARKD_ASSIGN_OR_RETURN(const auto gauge, GaugeField::Upload(context_, kDims, NoisyLinks()));
-    QUARKD_ASSIGN_OR_RETURN(system_, DiracSystem::Build(context_, *gauge, parameters));
+    QUARKD_ASSIGN_OR_RETURN(const auto gauge, GaugeField::Upload(context_, kDims, links));
+    QUARKD_ASSIGN_OR_RETURN(system_, DiracSystem::Build(context_, *gauge, parameters, link_reals));
     return absl::OkStatus();
   }
 
@@ -191,6 +222,7 @@ std::vector<Case> Cases() {
   constexpr double kExact = 1e-13;
   constexpr double kRounded = 1e-6;
   constexpr double kDerived = 1e-5;  // Through a whole setup in single precision.
+  constexpr double kHalfRounded = 4e-3;
   constexpr double kSolved = 1e-10;
   return {
       {"noise, conversion and reordering", 0, &Probe::ReorderAndConvert},
@@ -203,17 +235,33 @@ std::vector<Case> Cases() {
        [](Probe& p) { return p.Operator(kClover, kSingle, true); }},
       {"clover inverse", kExact, &Probe::InverseClover},
       {"clover through halos", kExact, &Probe::InverseClover, true},
+      {"links in 12 reals", kRounded, [](Probe& p) { return p.CompressedOperator(12, kSingle); }},
+      {"links in 8 reals", kRounded, [](Probe& p) { return p.CompressedOperator(8, kSingle); }},
+      {"clover, 16 bits", kHalfRounded, [](Probe& p) { return p.CompressedOperator(12, kHalf); }},
       {"block orthonormalisation", kDerived, &Probe::Orthonormalisation},
       {"restriction and prolongation, 1 column", kDerived, [](Probe& p) { return p.Transfers(1); }},
       {"restriction and prolongation, 19 columns", kDerived,
        [](Probe& p) { return p.Transfers(19); }},
+      {"restriction and prolongation, 16 bits", kHalfRounded,
+       [](Probe& p) { return p.Transfers(kColumns, kHalf); }},
       {"coarse operator, 19 columns", kDerived, [](Probe& p) { return p.CoarseOperator(19); }},
       {"coarse operator through halos", kDerived, [](Probe& p) { return p.CoarseOperator(2); },
        true},
       {"cg solve", kSolved, [](Probe& p) { return p.Solve(Method::kCg); }},
       {"bicgstab solve", kSolved, [](Probe& p) { return p.Solve(Method::kBiCgStab); }},
       {"three-level multigrid solve", kSolved,
-       [](Probe& p) { return p.Solve(Method::kMultigrid); }},
+       [](Probe& p) {
+         return p.Solve(Method::kMultigrid, {3, {{kBlock, kVectors}}, /*refinements=*/1});
+       }},
+      {"deflated multigrid solve with Schwarz smoothing", kSolved,
+       [](Probe& p) {
+         return p.Solve(Method::kMultigrid, {.coarsenings = {{.block = kBlock,
+                                                              .vectors = kVectors,
+                                                              .smoother = SmootherKind::kSap}},
+                                             .refinements = 0,
+                                             .coarsest_solver = CoarsestSolver::kCaGcr,
+                                             .deflation = 2});
+       }},
   };
 }
 

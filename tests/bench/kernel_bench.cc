@@ -4,6 +4,7 @@
 
 #include "kernels/blas/blas.h"
 #include "kernels/dirac/link_kernels.h"
+#include "kernels/gauge/heatbath.h"
 #include "kernels/multigrid/coarse_stencil.h"
 #include "kernels/multigrid/transfer.h"
 #include "kernels/runtime/status.h"
@@ -33,6 +34,8 @@ double CopyGigabytesPerSecond(Context& context) {
 template <class Work>
 void Report(Context& context, const char* name, int columns, double flop_per_column, Work work) {
   constexpr int kRepeats = 4;
+  constexpr int kTuningLaunches = 24;
+  for (int i = 0; i < kTuningLaunches; ++i) work();
   const double seconds = BestSeconds([&] {
                            for (int i = 0; i < kRepeats; ++i) work();
                            context.Wait().IgnoreError();
@@ -63,45 +66,55 @@ absl::Status TimeMultigridKernels(Context& context, const Stencil& fine) {
   OrthonormaliseOnBlocks(context, aggregation, basis);
   QUARKD_ASSIGN_OR_RETURN(const auto coarse,
                           CoarseStencil::Build(context, fine, aggregation, basis));
-  const Transfer down(context, Transfer::Way::kRestrict, aggregation.first_part(), basis);
-  const Transfer up(context, Transfer::Way::kProlong, aggregation.first_part(), basis);
+  const Transfer down(context, Transfer::Way::kRestrict, aggregation.first_part(), basis,
+                      Precision::kHalf);
+  const Transfer up(context, Transfer::Way::kProlong, aggregation.first_part(), basis,
+                    Precision::kHalf);
   for (const int columns : {1, 12, 16}) {
     const Batch even = ReducedSystem(fine).Noise(context, columns, 2);
     const Batch small = MakeBatch(context, coarse->shape(), columns);
     const double flop = 8.0 * kVectors * fine.components() * Volume(fine.layout().dims()) / 2;
-    Report(context, "restriction", columns, flop, [&] { down.Apply(context, small, even); });
-    Report(context, "prolongation", columns, flop, [&] { up.Apply(context, even, small); });
-    TimeHopping(context, "coarse hopping, 48 x 48", *coarse, columns,
-                8.0 * kDirections * coarse->components() * coarse->components());
+    Report(context, "restriction, 16 bits", columns, flop,
+           [&] { down.Apply(context, small, even); });
+    Report(context, "prolongation, 16 bits", columns, flop,
+           [&] { up.Apply(context, even, small); });
+    const double hop_flop = 8.0 * kDirections * coarse->components() * coarse->components();
+    TimeHopping(context, "coarse hopping, fp32", *coarse, columns, hop_flop);
+    TimeHopping(context, "coarse hopping, 16 bits", *coarse->WithHalfMatrices(context), columns,
+                hop_flop);
   }
   return context.Wait();
 }
 
-absl::Status TimeKernels(Context& context, const Dims& dims) {
+absl::Status TimeKernels(Context& context, const Dims& dims, int link_reals) {
   QUARKD_RETURN_IF_ERROR(ValidateDims(dims));
   for (const int extent : dims) {
     if (extent % 4 != 0) return absl::InvalidArgumentError("every extent must be a multiple of 4");
   }
-  std::vector<std::complex<double>> links(Volume(dims) * kGaugeComponents);
-  for (size_t i = 0; i < links.size(); ++i) links[i] = {0.5 * NoiseAt(i).re, 0.5 * NoiseAt(i).im};
+  QUARKD_ASSIGN_OR_RETURN(const auto links, GenerateQuenchedLinks({.dims = dims, .sweeps = 2}));
   QUARKD_ASSIGN_OR_RETURN(const auto gauge, GaugeField::Upload(context, dims, links));
   QUARKD_ASSIGN_OR_RETURN(const auto system,
-                          DiracSystem::Build(context, *gauge, {.csw = 1, .csw_t = 1}));
+                          DiracSystem::Build(context, *gauge, {.csw = 1, .csw_t = 1}, link_reals));
+  const auto half = system->sloppy()->WithHalfMatrices(context);
 
   std::printf("%-28s %7s %14s %10s\n", "kernel", "columns", "ms per column", "GFLOP/s");
   for (const int columns : {1, 12}) {
     TimeHopping(context, "hopping, fp64", *system->exact(), columns, kHopFlop);
     TimeHopping(context, "hopping, fp32", *system->sloppy(), columns, kHopFlop);
-    const ReducedSystem reduced(*system->sloppy());
-    const Batch in = reduced.Noise(context, columns, 3);
-    const Batch out = MakeBatch(context, reduced.shape(), columns);
-    Report(context, "even-odd clover, fp32", columns, (kHopFlop + kCloverFlop) * Volume(dims),
-           [&] { reduced.Apply(context, out, in); });
+    for (const Stencil* stencil : {system->sloppy().get(), half.get()}) {
+      const ReducedSystem reduced(*stencil);
+      const Batch in = reduced.Noise(context, columns, 3);
+      const Batch out = MakeBatch(context, reduced.shape(), columns);
+      Report(context, stencil == half.get() ? "even-odd clover, 16 bits" : "even-odd clover, fp32",
+             columns, (kHopFlop + kCloverFlop) * Volume(dims),
+             [&] { reduced.Apply(context, out, in); });
+    }
   }
   return TimeMultigridKernels(context, *system->sloppy());
 }
 
-absl::Status Run(const BackendOptions& options, const Dims& dims, bool ceilings_only) {
+absl::Status Run(const BackendOptions& options, const Dims& dims, int link_reals,
+                 bool ceilings_only) {
   QUARKD_ASSIGN_OR_RETURN(const auto backend, Backend::Create(options));
   Context context(backend);
   const double copy = CopyGigabytesPerSecond(context);
@@ -113,7 +126,7 @@ absl::Status Run(const BackendOptions& options, const Dims& dims, bool ceilings_
   std::printf("%s (%s), lattice %s\ncopy %.1f GB/s; the host's fp32 FMA peak %.1f GFLOP/s\n",
               backend->name().c_str(), backend->description().c_str(), ToString(dims).c_str(), copy,
               HostFmaGflops());
-  return TimeKernels(context, dims);
+  return TimeKernels(context, dims, link_reals);
 }
 
 }  // namespace
@@ -128,15 +141,17 @@ int main(int argc, char** argv) try {
   std::string backend = "auto";
   quarkd::BackendOptions options;
   quarkd::Dims dims = {16, 16, 16, 32};
+  int link_reals = quarkd::DiracSystem::kLinkReals;
   bool ceilings_only = false;
   CLI::App app("Times quarkd's kernels.");
   app.add_option("--backend", backend)->check(CLI::IsMember(backends));
   app.add_option("--instruction-set", options.instruction_set, "For cpu: avx512, avx2 or baseline");
   app.add_option("--dims", dims, "X,Y,Z,T")->delimiter(',');
+  app.add_option("--link-reals", link_reals)->check(CLI::IsMember({8, 12, 18}));
   app.add_flag("--ceilings", ceilings_only, "Print only the ceilings, as JSON");
   CLI11_PARSE(app, argc, argv);
   options.kind = backends.at(backend);
-  const absl::Status status = quarkd::Run(options, dims, ceilings_only);
+  const absl::Status status = quarkd::Run(options, dims, link_reals, ceilings_only);
   if (!status.ok()) std::fprintf(stderr, "%s\n", status.ToString().c_str());
   return status.ok() ? 0 : 1;
 } catch (const std::exception& error) {

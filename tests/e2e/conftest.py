@@ -24,6 +24,7 @@ def runtime_folder() -> Iterator[Path]:
         programs = Path(os.environ.get("QUARKD_BIN_DIR") or ROOT / "build" / "bin")
         patch.setenv("QUARKD_BIN_DIR", str(programs.resolve()))
         patch.setenv("XDG_RUNTIME_DIR", folder)
+        patch.setenv("XDG_CACHE_HOME", folder)
         patch.delenv("QUARKD_SERVER", raising=False)
         yield Path(folder)
 

@@ -42,11 +42,12 @@ TEST_F(JobTest, TheAutomaticMethodFollowsTheVolumeAndTheOptions) {
   SolveRequest request = Request(1);
   request.method.reset();
   EXPECT_EQ(PlanSolve(request)->method, Method::kBiCgStab);
+  EXPECT_FALSE(PlanSolve(request)->undecided);
   request.multigrid.seed = 7;
   EXPECT_EQ(PlanSolve(request)->method, Method::kMultigrid);
   request.multigrid = {};
   request.gauge = Load(reference::UnitLinks({8, 8, 8, 8}), {8, 8, 8, 8});
-  EXPECT_EQ(PlanSolve(request)->method, Method::kMultigrid);
+  EXPECT_TRUE(PlanSolve(request)->undecided);
 }
 
 TEST_F(JobTest, AnAutomaticChoiceThatFailsIsTriedAgainWithCg) {

@@ -2,6 +2,7 @@
 #include "kernels/blas/blas.h"
 #include "kernels/multigrid/coarse_stencil.h"
 #include "kernels/multigrid/transfer.h"
+#include "server/solvers/multigrid_cycle.h"
 #include "tests/unit/fixture.h"
 
 namespace quarkd {
@@ -112,6 +113,9 @@ TEST(Plan, RefusesWhatCannotWork) {
       {{.coarsenings = {{{1, 1, 1, 1}, 7}}}, "vectors"},
       {{.coarsenings = {{.coarse_tolerance = 2}}}, "coarse_tolerance"},
       {{.levels = 2, .coarsenings = {{}, {}}}, "2 levels"},
+      {{.coarsenings = {{}, {.smoother = SmootherKind::kSap}}}, "finest lattice"},
+      {{.deflation = 1000}, "deflation"},
+      {{.storage_bits = 8}, "16 or 32"},
       {{.levels = 9}, "levels"},
       {{.restart = -1}, "restart"}};
   for (const auto& [options, cause] : cases) {
@@ -130,6 +134,20 @@ TEST(Multigrid, SolvesAwkwardLatticesWithinItsStatedMemory) {
       {{10, 6, 4, 8}, {}},
       {{2, 2, 2, 2}, {}},
       {{8, 8, 8, 8}, {.levels = 3}},
+      {{8, 4, 8, 8}, {.coarsenings = {{.smoother = SmootherKind::kSap}}, .deflation = 40}},
+      {{6, 6, 4, 4},
+       {.coarsenings = {{.smoother_steps = 20, .smoother = SmootherKind::kCaGcr},
+                        {.smoother = SmootherKind::kCaGcr}}}},
+      {{6, 6, 4, 4},
+       {.coarsenings = {{.vector_method = VectorMethod::kChebyshev}},
+        .coarsest_solver = CoarsestSolver::kCaGcr,
+        .deflation = 5}},
+      {{4, 4, 4, 4},
+       {.coarsenings = {{.vector_method = VectorMethod::kEigenvectors}}, .storage_bits = 32}},
+      {{2, 2, 2, 2},
+       {.coarsenings =
+            {{.block = {2, 2, 2, 2}, .vectors = 96, .vector_method = VectorMethod::kEigenvectors}},
+        .deflation = 48}},
       {{12, 4, 4, 4}, {.coarsenings = {{{4, 4, 4, 4}, 7}}}},
       {{6, 6, 6, 6}, {.coarsenings = {{{2, 2, 2, 2}, 13}, {{3, 1, 1, 1}}}}}};
   for (const auto& [dims, options] : cases) {
@@ -137,7 +155,7 @@ TEST(Multigrid, SolvesAwkwardLatticesWithinItsStatedMemory) {
     const MultigridOptions plan = Must(PlanMultigrid(dims, options));
     const Numbers links = RandomLinks(dims, 4, 0.2);
     const size_t held = GaugeField::BytesNeeded(dims) + DiracSystem::BytesNeeded(dims, kLight);
-    Bench bench({BackendKind::kCpu, held + MultigridSetup::BytesNeeded(dims, plan)});
+    Bench bench({BackendKind::kCpu, held + 2 * MultigridSetup::BytesNeeded(dims, plan)});
     const auto system = bench.System(dims, links, kLight);
 
     // Take up all the memory but what each stage says that it needs.
@@ -149,12 +167,43 @@ TEST(Multigrid, SolvesAwkwardLatticesWithinItsStatedMemory) {
     auto ballast = leave(MultigridSetup::BytesNeeded(dims, plan));
     const auto setup = bench.Setup(*system, options);
     ballast = nullptr;
+    if (Volume(dims) <= 2048) {
+      ballast = leave(MultigridSetup::BytesNeeded(dims, plan));
+      EXPECT_EQ(setup->AtMassOf(bench.context, *system).status(), absl::OkStatus());
+      EXPECT_FALSE(absl::IsResourceExhausted(setup->Improved(bench.context, *system).status()));
+      ballast = nullptr;
+    }
     ballast = leave(BatchSolver::BytesPerColumn(dims, Method::kMultigrid, plan));
     const Numbers b = reference::RandomSpinor(dims, 5);
     const ColumnResult result = bench.Solve(system, Method::kMultigrid, {b}, {}, setup)[0];
     ASSERT_EQ(result.status, absl::OkStatus());
     EXPECT_LE(result.iterations, 20);
     EXPECT_LE(reference::WilsonOperator(dims, links, kLight).Residual(result.solution, b), 1e-10);
+  }
+}
+
+// Columns are independent, so the quality of a setup cannot depend on how its vectors are batched.
+TEST(Multigrid, CyclesGiveTheSameBitsInBatchesOfEightAndOfSeven) {
+  Bench bench;
+  const Dims dims = {4, 4, 4, 8};
+  const auto system = bench.System(dims, RandomLinks(dims, 7, 0.2), kLight);
+  const Stencil& fine = *system->sloppy();
+  const Batch in = Halves(Noise(bench.context, fine, 24, 0), 0);
+  for (const SmootherKind smoother :
+       {SmootherKind::kPolynomial, SmootherKind::kCaGcr, SmootherKind::kSap}) {
+    const auto setup =
+        bench.Setup(*system, {.coarsenings = {{.smoother = smoother}}, .deflation = 6});
+    const auto cycled = [&](size_t width) {
+      const Batch out = Noise(bench.context, fine, 24, 0);
+      for (size_t first = 0; first < in.size(); first += width) {
+        MultigridCycle(setup->finest())
+            .Apply(bench.context, Range(Halves(out, 0), first, width), Range(in, first, width));
+      }
+      std::vector<Numbers> numbers;
+      for (const Field& field : out) numbers.push_back(bench.Get(fine, field));
+      return numbers;
+    };
+    EXPECT_TRUE(cycled(8) == cycled(7));
   }
 }
 

@@ -1,0 +1,62 @@
+// Builds one multigrid level, and all below it, from near-null vectors on its reduced system.
+#pragma once
+
+#include "server/solvers/multigrid_cycle.h"
+
+namespace quarkd {
+
+// Near-null vectors that go through the operator together.
+inline constexpr size_t kSetupBatch = 12;
+inline constexpr int kRelaxationTerms = 8;
+
+// How the eigensolver looks for near-null vectors, and for those that deflate the coarsest lattice.
+LanczosOptions VectorSearch(const CoarseningOptions& options);
+LanczosOptions DeflationSearch(int count);
+
+class LevelBuilder {
+ public:
+  // `stencil` is in single precision. `context` and `plan` must outlive the builder, which never
+  // writes to `vectors`.
+  LevelBuilder(Context& context, std::shared_ptr<const Stencil> stencil,
+               const MultigridOptions& plan, size_t depth, Batch vectors);
+
+  // A copy of the vectors, so that no two setups share memory.
+  Batch OwnVectors() const;
+
+  // Makes as many vectors as the plan asks, from those that there are and from noise.
+  absl::Status FindVectors();
+  // One step of inverse iteration, with `level` as the inverse.
+  absl::Status Refine(const MultigridLevel& level);
+  // A level that will only refine its own vectors is not worth deflating.
+  absl::StatusOr<std::shared_ptr<const MultigridLevel>> Build(bool deflate);
+
+ private:
+  const CoarseningOptions& options() const { return plan_.coarsenings[depth_]; }
+  uint64_t Seed(int purpose) const;
+  Precision storage() const;
+  std::shared_ptr<const Stencil> Compact(const std::shared_ptr<const Stencil>& stencil) const;
+
+  // Replaces each vector by transform(out, in) of it, normalised, `rounds` times.
+  absl::Status Transform(int rounds,
+                         const std::function<void(const Batch&, const Batch&)>& transform);
+  absl::Status Relax();
+  absl::Status Filter();
+
+  Batch CompletedVectors() const;
+  // Makes the transfers, and returns the coarse operator in single precision.
+  absl::StatusOr<std::shared_ptr<const Stencil>> Coarsen(MultigridLevel& level) const;
+  Batch RestrictedVectors(const MultigridLevel& level, const Stencil& coarse) const;
+  absl::Status PrepareCoarsest(MultigridLevel& level, const Stencil& coarse, bool deflate) const;
+
+  Context& context_;
+  const MultigridOptions& plan_;
+  size_t depth_;
+  std::shared_ptr<const Stencil> stencil_;
+  std::shared_ptr<const Stencil> compact_;
+  ReducedSystem system_;
+  Aggregation aggregation_;
+  Batch vectors_;
+  std::shared_ptr<const Smoother> smoother_;  // Made by the first Build.
+};
+
+}  // namespace quarkd
