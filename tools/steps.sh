@@ -39,6 +39,14 @@ lint() {
     sed -E '/^[0-9]+ warnings? generated/d'
 }
 
+# The kernel bodies are the only code that depends on the instruction set.
+compile_for_neon() {
+  have aarch64-linux-gnu-g++ || fail "this needs aarch64-linux-gnu-g++"
+  aarch64-linux-gnu-g++ -std=c++20 -O2 -fopenmp -Wall -Wextra -Wno-missing-field-initializers -Werror \
+    -I "$root" -DQUARKD_VECTOR_BYTES=16 -c "$root/kernels/runtime/host_launch.cc" -o /dev/null
+  say "the kernels compile for NEON"
+}
+
 # Everything but the NVIDIA driver travels, the C library and its loader too, so that the host's
 # distribution does not matter.
 gpu_bundle() {

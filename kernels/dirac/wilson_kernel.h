@@ -329,26 +329,30 @@ struct WilsonKernel {
       const auto psi = Neighbours<L>(column, slot, direction);
       const auto link = matrices.LinkTo(direction);
       // A projector has rank two: each upper spin also fixes one lower spin.
+      typename L::Value projected[2][3];
       QUARKD_UNROLL
-      for (int upper = 0; upper < 2; ++upper) {
-        const int lower = GammaColumn(kMu, upper);
-        typename L::Value moved[3];
-        L::Fence();
+      for (int i = 0; i < 6; ++i) {
+        projected[i / 3][i % 3] = AddRotated(psi[i], kSign + GammaPower(kMu, i / 3),
+                                             psi[GammaColumn(kMu, i / 3) * 3 + i % 3]);
+      }
+      QUARKD_UNROLL
+      for (int row = 0; row < 3; ++row) {
+        typename L::Value moved[2];
         QUARKD_UNROLL
         for (int c = 0; c < 3; ++c) {
-          const auto projected =
-              AddRotated(psi[upper * 3 + c], kSign + GammaPower(kMu, upper), psi[lower * 3 + c]);
+          const auto entry = link[row * 3 + c];
           QUARKD_UNROLL
-          for (int row = 0; row < 3; ++row) {
-            moved[row] = c == 0 ? link[row * 3] * projected
-                                : MulAdd(link[row * 3 + c], projected, moved[row]);
+          for (int upper = 0; upper < 2; ++upper) {
+            moved[upper] = c == 0 ? entry * projected[upper][c]
+                                  : MulAdd(entry, projected[upper][c], moved[upper]);
           }
         }
         QUARKD_UNROLL
-        for (int row = 0; row < 3; ++row) {
-          sum[upper * 3 + row] = sum[upper * 3 + row] + moved[row];
+        for (int upper = 0; upper < 2; ++upper) {
+          const int lower = GammaColumn(kMu, upper);
+          sum[upper * 3 + row] = sum[upper * 3 + row] + moved[upper];
           sum[lower * 3 + row] =
-              AddRotated(sum[lower * 3 + row], kSign + GammaPower(kMu, lower), moved[row]);
+              AddRotated(sum[lower * 3 + row], kSign + GammaPower(kMu, lower), moved[upper]);
         }
       }
     }

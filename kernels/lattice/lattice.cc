@@ -10,8 +10,9 @@
 namespace quarkd {
 namespace {
 
-// Bricks are stored tile by tile, so that a sweep meets most neighbours while they are in cache.
-constexpr Dims kTile = {4, 2, 2, 2};
+// Bricks are stored in pencils along t, so that a sweep meets most neighbours while they are in
+// cache however large a time slice is.
+constexpr Dims kTile = {4, 8, 8, kMaxExtent};
 
 // About how many bricks a Schwarz block has.
 constexpr Dims kSchwarzBlock = {2, 4, 2, 2};

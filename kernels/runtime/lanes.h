@@ -208,9 +208,7 @@ struct Lanes {
       return Narrow::Sum(halves[0] + halves[1]);
     }
   }
-  // Makes the compiler load again what it has loaded, rather than keep it and spill.
-  QUARKD_INLINE static void Fence() { asm volatile("" ::: "memory"); }
-  // Makes it hold a value in registers, rather than load it for each use.
+  // Makes the compiler hold a value in registers, rather than load it for each use.
   QUARKD_INLINE static Value Held(Value value) {
 #if defined(__AVX512F__)
     if constexpr (sizeof(Vector) == 64) asm("" : "+v"(value.re), "+v"(value.im));
@@ -249,7 +247,6 @@ struct Lanes<Real, 1> {
   }
   QUARKD_INLINE static Real Cast(double other) { return static_cast<Real>(other); }
   QUARKD_INLINE static Real Sum(Real value) { return value; }
-  QUARKD_INLINE static void Fence() {}
   QUARKD_INLINE static void Prefetch(const void* /*address*/) {}
 };
 

@@ -35,7 +35,7 @@ MethodRules RulesFor(Method method) {
     case Method::kCg:
       return {100000, 10000, 0.01};
     case Method::kBiCgStab:
-      return {20000, 2000, 0.01};
+      return {20000, 2000, 1e-3};
     case Method::kGcr:
       return {20000, 500, 1e-5};
     default:

@@ -13,9 +13,13 @@ namespace {
 
 // Costs, in BiCGStab iterations on one column of a wide batch. docs/performance.md has the times
 // that they come from.
-constexpr double kSetupCost = 1000;
+constexpr double kSetupCost = 900;
 constexpr double kOtherMassCost = 400;
-constexpr double kMultigridCostPerDecade = 6;
+// A decade costs multigrid this much, or this fraction of BiCGStab's cost if that is less.
+constexpr double kMultigridCostPerDecade = 5.5;
+constexpr double kMultigridFraction = 0.75;
+// One multigrid iteration is several of BiCGStab, so nothing is gained below this rate.
+constexpr double kLowestPayingRate = 2;
 // A batch costs this many columns more than it has, for reading the links.
 constexpr double kBatchOverhead = 0.6;
 // Some of a setup's cost does not shrink with the lattice. This many sites stand for it.
@@ -40,14 +44,13 @@ struct Rate {
 
 // The iterations per decade at which the two methods cost the same.
 double BreakEvenRate(const Workload& work, const Dims& dims) {
-  const double setup = work.setup == Workload::Setup::kResident        ? 0
-                       : work.setup == Workload::Setup::kAtAnotherMass ? kOtherMassCost
-                                                                       : kSetupCost;
+  const double setup = work.setup == Workload::Setup::kAtAnotherMass ? kOtherMassCost : kSetupCost;
   // As many columns are expected to come as have come.
   const double columns = work.columns + work.columns_before + kBatchOverhead;
   const double decades = work.decades / work.columns;
-  const double rate = kMultigridCostPerDecade +
-                      setup * (1 + kSetupOverheadSites / Volume(dims)) / (columns * decades);
+  const double saving = setup * (1 + kSetupOverheadSites / Volume(dims)) / (columns * decades);
+  const double rate = std::min(saving + kMultigridCostPerDecade,
+                               std::max(kLowestPayingRate, saving / (1 - kMultigridFraction)));
   return work.iteration_cap > 0 ? std::min(rate, 0.5 * work.iteration_cap / decades) : rate;
 }
 
@@ -55,6 +58,9 @@ double BreakEvenRate(const Workload& work, const Dims& dims) {
 
 absl::StatusOr<MethodChoice> ChooseMethod(Context& context, const DiracSystem& system,
                                           const Workload& work, Probe& probe) {
+  if (work.setup == Workload::Setup::kResident) {
+    return MethodChoice{Method::kMultigrid, "its setup is resident"};
+  }
   const double break_even = BreakEvenRate(work, system.dims());
   const auto undecided = [&] {
     const Rate rate(probe);

@@ -17,8 +17,8 @@ constexpr int64_t kLargestCoarsestLattice = 1024;
 
 constexpr CoarseningOptions kFineDefaults = {.vectors = 24,
                                              .setup_iterations = 24,
-                                             .smoother_steps = 8,
-                                             .coarse_tolerance = 0.15,
+                                             .smoother_steps = 10,
+                                             .coarse_tolerance = 0.1,
                                              .coarse_iterations = 24};
 constexpr CoarseningOptions kCoarseDefaults = {.vectors = 24,
                                                .setup_iterations = 16,
@@ -42,12 +42,12 @@ absl::Status Settle(const std::string& name, Number& value, Number fallback, Num
       absl::StrCat("multigrid ", name, " is ", value, "; it must be from ", low, " to ", high));
 }
 
-// The divisor of `extent` nearest to `ideal`. One that leaves an even extent is preferred, because
-// the coarse lattice then has an even-odd system.
+// The divisor of `extent` nearest to `ideal`. An even coarse extent allows an even-odd system
+// there, which is worth less than a block of the right size.
 int ChooseBlock(int extent, int ideal) {
   const auto penalty = [&](int block) {
-    return std::abs(std::log2(1.0 * block / ideal)) + (extent / block % 2 == 0 ? 0 : 1.1) +
-           (block == 1 ? 0.5 : 0);
+    return std::abs(std::log2(1.0 * block / ideal)) + (extent / block % 2 == 0 ? 0 : 0.2) +
+           (block == extent ? 0.9 : 0) + (block == 1 ? 1.5 : 0);
   };
   int best = 1;
   for (int block = 2; block <= extent; ++block) {

@@ -12,7 +12,7 @@ namespace {
 constexpr int kRefinementsPerBuild = 2;
 // Vectors serve any heavier mass, and those that are lighter by no more than this.
 constexpr double kLighterMassReach = 0.1;
-// A generation costs about as much as 8 columns, and saves up to a tenth of each. Each one waits
+// A generation costs about as much as 10 columns, and may save a tenth of each. Each one waits
 // for four times as many columns as the last.
 constexpr int64_t kColumnsPerImprovement = 96;
 constexpr int kLastGeneration = 3;

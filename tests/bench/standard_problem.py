@@ -30,7 +30,9 @@ PION_SUM = 6.54274  # On the standard field, by openQCD.
 PEER_CEILINGS = {"fma_gflops": 536, "copy_gbs": 46}
 PEER_COLD = {"setup": 17.1, "cold": 46.3, "warm": 2.43, "iterations": 22, "peak_gb": 2.0}
 PEER_WARM = {"setup": 37.1, "cold": 60.7, "warm": 1.97, "iterations": 16, "peak_gb": 2.5}
-TARGETS = {"cold": PEER_COLD["cold"], "warm": PEER_WARM["warm"], "iterations": 30, "peak_gb": 6}
+# Four times openQCD's best, and 1.5 times with one column. The times are for that machine.
+TARGETS = {"cold": 11.6, "warm": 0.49, "warm_48": 0.49, "warm_alone": 1.31}
+TARGETS |= {"iterations": 30, "peak_gb": 5}
 
 ROWS = {
     "setup": "setup, s",
@@ -39,9 +41,10 @@ ROWS = {
     "warm_fetched": "  the same, fetching the propagator",
     "warm_cli": "  quark solve, with its start and upload",
     "warm_cli_out": "  the same, with --out",
+    "warm_48": "  48 columns from Python",
     "warm_alone": "  1 column from Python",
     "iterations": "outer iterations, worst column",
-    "peak_gb": "daemon's peak resident memory, GB",
+    "peak_gb": "daemon's peak memory at 12 columns, GB",
 }
 
 
@@ -75,6 +78,10 @@ def measure(client: quarkd.Client, file: Path, kappa: float, scratch: Path) -> F
     job, status = cold.summary, client.status()
     if status.counters["setups_built"] != 1:
         sys.exit("the warm runs did not reuse the setup")
+    # Last, because it needs more memory. The setup may first try to improve itself.
+    four = [quarkd.Point((0, 0, 0, t)) for t in range(4)]
+    timed("48 columns", lambda: gauge.solve(dirac, four, solver, fetch=False))
+    wide, _ = timed("warm, 48 columns", lambda: gauge.solve(dirac, four, solver, fetch=False))
     return {
         "backend": f"{status.backend}: {status.backend_description}",
         "dims": gauge.dims,
@@ -86,6 +93,7 @@ def measure(client: quarkd.Client, file: Path, kappa: float, scratch: Path) -> F
         "warm_fetched": fetched / 12,
         "warm_cli": cli / 12,
         "warm_cli_out": cli_out / 12,
+        "warm_48": wide / 48,
         "warm_alone": alone,
         "iterations": max(column.iterations for column in cold.columns),
         "peak_gb": status.peak_rss_bytes / 1e9,
@@ -130,7 +138,7 @@ def show(figures: Figures) -> None:
     for key, label in ROWS.items():
         note = ""
         if standard and key in TARGETS:
-            note = f"target {TARGETS[key]}: {'met' if figures[key] <= TARGETS[key] else 'MISSED'}"
+            note = f"target {TARGETS[key]}: {'met' if figures[key] <= TARGETS[key] else 'above'}"
         row(label, figures[key], PEER_COLD.get(key), PEER_WARM.get(key), note=note)
     for key, label in ("fma_gflops", "fp32 FMA, GFLOP/s"), ("copy_gbs", "copy, GB/s"):
         row(f"ceiling: {label}", ceilings[key], PEER_CEILINGS[key], PEER_CEILINGS[key])

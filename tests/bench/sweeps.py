@@ -1,0 +1,81 @@
+"""Times the solvers across masses and volumes, at the client. Each run has a daemon of its own."""
+
+import argparse
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from math import prod
+from pathlib import Path
+
+import quarkd
+from standard_problem import BETA, CSW, DIMS, OTHER_FIELD_KAPPA, STANDARD_FIELD, timed
+
+KAPPAS = 0.120, 0.1330, 0.1350
+VOLUMES = (12, 12, 12, 24), (20, 20, 20, 40), (24, 24, 24, 48)
+
+
+@contextmanager
+def fresh_client() -> Iterator[quarkd.Client]:
+    with (
+        quarkd.PrivateDaemon("--memory", "16GiB") as daemon,
+        quarkd.connect(daemon.address, progress=False) as client,
+    ):
+        yield client
+
+
+def solve(gauge: quarkd.Gauge, kappa: float, solver: quarkd.Solver) -> tuple[float, quarkd.Result]:
+    dirac = quarkd.Clover(kappa=kappa, csw=CSW)
+    label = f"{'x'.join(map(str, gauge.dims))}, kappa {kappa}, {solver.method}"
+    return timed(label, lambda: gauge.propagator(dirac, solver=solver, fetch=False))
+
+
+def iterations(result: quarkd.Result) -> int:
+    return max(column.iterations for column in result.columns)
+
+
+def masses(file: Path) -> None:
+    print("kappa   solver    chosen     cold, s  iterations")
+    for kappa in KAPPAS:
+        for solver in quarkd.Solver("bicgstab"), quarkd.Solver("mg"), quarkd.Solver("auto"):
+            with fresh_client() as client:
+                seconds, result = solve(client.load_gauge(file), kappa, solver)
+            names = f"{solver.method:10}{result.summary.method:9}"
+            print(f"{kappa:<8}{names}{seconds:9.2f}{iterations(result):12}", flush=True)
+
+
+def volumes(file: Path, seed: int) -> None:
+    print("lattice       setup, s  warm, s  us per site  iterations  batch  blocks")
+    for dims in None, *VOLUMES:
+        with fresh_client() as client:
+            gauge = client.generate_gauge(dims, BETA, seed=seed) if dims else client.load_gauge(file)
+            _, cold = solve(gauge, OTHER_FIELD_KAPPA, quarkd.Solver("mg"))
+            seconds, warm = solve(gauge, OTHER_FIELD_KAPPA, quarkd.Solver("mg"))
+        assert warm.summary.multigrid is not None
+        print(
+            f"{'x'.join(map(str, gauge.dims)):13}{cold.summary.setup_seconds:9.1f}"
+            f"{seconds / 12:9.3f}{1e6 * seconds / 12 / prod(gauge.dims):13.2f}"
+            f"{iterations(warm):12}{warm.summary.widest_batch:7} ",
+            *(step.block for step in warm.summary.multigrid.coarsenings),
+            flush=True,
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sweep", choices=["masses", "volumes"])
+    parser.add_argument("--seed", type=int, default=2027, help="of the generated fields")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        file = STANDARD_FIELD
+        if not file.exists():
+            file = Path(scratch) / "generated.ildg"
+            with fresh_client() as client:
+                client.generate_gauge(DIMS, BETA, seed=1).save(file)
+        if options.sweep == "masses":
+            masses(file)
+        else:
+            volumes(file, options.seed)
+
+
+if __name__ == "__main__":
+    main()
