@@ -127,8 +127,8 @@ struct WilsonKernel {
                     stored += direction * components * kChunkReals;
                     QUARKD_UNROLL
                     for (int i = 0; i < kMatrixComponents; ++i) {
-                      link.entries[i] = i < 4 || i < components ? L::Load(stored + i * kChunkReals)
-                                                                : typename L::Value{};
+                      link.entries[i] =
+                          i < components ? L::Load(stored + i * kChunkReals) : typename L::Value{};
                     }
                   });
       if constexpr (!kExact) kernel.link_format.template Expand<L>(link.entries, slot, direction);

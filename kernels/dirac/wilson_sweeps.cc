@@ -18,6 +18,7 @@ const std::vector<WilsonWalk> kWalks = {{32, 3, false}, {32, 6, false}, {32, 12,
 
 std::vector<std::string> WalkNames() {
   std::vector<std::string> names;
+  names.reserve(kWalks.size());
   for (const WilsonWalk& walk : kWalks) {
     names.push_back(absl::StrCat(walk.tile_bricks, " bricks, ", walk.columns_together, " columns",
                                  walk.stream ? ", streamed" : ""));

@@ -100,8 +100,12 @@ absl::Status ResidentCache::Complete(Context& context, const SolvePlan& plan,
   return BuildIfMissing(context, JobStage::kSetup, plan, observer, pins.setup, [&] {
     const auto donor = FindDonor(plan);
     const DiracSystem& system = *pins.dirac_system();
-    return donor ? donor->AtMassOf(context, system, SetupProgress(observer))
-                 : MultigridSetup::Build(context, system, plan.multigrid, SetupProgress(observer));
+    if (donor) {
+      auto derived = donor->AtMassOf(context, system, SetupProgress(observer));
+      if (!absl::IsFailedPrecondition(derived.status()) && !absl::IsAborted(derived.status()))
+        return derived;
+    }
+    return MultigridSetup::Build(context, system, plan.multigrid, SetupProgress(observer));
   });
 }
 
@@ -118,7 +122,6 @@ absl::Status ResidentCache::Improve(Context& context, const SolvePlan& plan,
   return absl::OkStatus();
 }
 
-// The vectors made at the lightest mass hold the most of the low modes.
 std::shared_ptr<const MultigridSetup> ResidentCache::FindDonor(const SolvePlan& plan) const {
   const std::lock_guard lock(mutex_);
   std::shared_ptr<const MultigridSetup> best;
@@ -127,9 +130,10 @@ std::shared_ptr<const MultigridSetup> ResidentCache::FindDonor(const SolvePlan& 
     key.parameters.mass = plan.parameters.mass;
     if (plan.multigrid.pinned || entry->info.kind != JobStage::kSetup || key != plan) continue;
     const auto setup = std::static_pointer_cast<const MultigridSetup>(entry->object);
-    if (!best || setup->vector_mass() < best->vector_mass()) best = setup;
+    const auto distance = setup->DistanceTo(plan.parameters.mass);
+    if (distance && (!best || distance < best->DistanceTo(plan.parameters.mass))) best = setup;
   }
-  return best && best->CanServe(plan.parameters.mass) ? best : nullptr;
+  return best;
 }
 
 void ResidentCache::Unpin(Pins& pins) {

@@ -40,8 +40,8 @@ class ResidentCache {
     std::shared_ptr<const void> object;
     // The worker's notes. A column counts for its setup, or without one for its operator.
     mutable int64_t columns_served = 0;
-    mutable Probe probe;           // Of an operator.
-    mutable bool settled = false;  // Of a setup that failed to improve.
+    mutable Probe probe;                   // Of an operator.
+    mutable int64_t next_improvement = 0;  // The columns that a setup waits for after a failed try.
   };
 
   // What one plan needs. A member is null if it is not resident, or not needed.
@@ -76,6 +76,7 @@ class ResidentCache {
   // nothing and returns false.
   bool ShrinkTo(size_t bytes);
   size_t PinnedBytes() const;
+  size_t bytes() const { return bytes_; }
 
   CacheSnapshot Snapshot() const;
 

@@ -248,21 +248,25 @@ void Scheduler::Decide(Lane& lane) {
   batch.MoveWaiting(LaneFor(Decided(batch.plan(), choice.method)).batch, choice.reason);
 }
 
+// An improvement is optional, so it takes nobody's time limit and evicts nothing.
 void Scheduler::ImproveIfDue(Lane& lane) {
   const SolvePlan& plan = lane.batch.plan();
-  const auto& entry = lane.pins.setup;
-  if (!entry || entry->settled ||
-      !lane.pins.multigrid_setup()->WorthImproving(entry->columns_served +
-                                                   lane.batch.WaitingWork().columns) ||
-      !MakeRoom(MultigridSetup::BytesNeeded(plan.dims, plan.multigrid) +
-                lane.batch.bytes_per_column())) {
+  const auto entry = lane.pins.setup;
+  if (!entry) return;
+  const int64_t columns = entry->columns_served + lane.batch.WaitingWork().columns;
+  const size_t bytes =
+      MultigridSetup::BytesNeeded(plan.dims, plan.multigrid) + lane.batch.bytes_per_column();
+  const auto is_timed = [](const auto& task) { return task->request.timeout_seconds > 0; };
+  if (columns < entry->next_improvement || !lane.pins.multigrid_setup()->WorthImproving(columns) ||
+      std::ranges::any_of(lane.batch.WaitingTasks(), is_timed) ||
+      cache_.bytes() + PromisedBytes() + bytes > memory_limit_) {
     return;
   }
   const absl::Status status =
       WorkFor(lane, /*required=*/false, [&](const JobTask& /*task*/, const auto& observer) {
         return cache_.Improve(context_, plan, observer, lane.pins);
       });
-  entry->settled = !status.ok() && !absl::IsCancelled(status);
+  entry->next_improvement = absl::IsCancelled(status) ? 4 * columns : INT64_MAX;
 }
 
 absl::Status Scheduler::WorkFor(Lane& lane, bool required, const Preparation& work) {
@@ -359,8 +363,14 @@ uint64_t Scheduler::JobLimit() const {
   return limit == kNoJob ? kNoJob : limit + 1;
 }
 
-bool Scheduler::MakeRoom(size_t bytes) {
+size_t Scheduler::PromisedBytes() const {
+  size_t bytes = 0;
   for (const Lane& lane : lanes_) bytes += lane.batch.width() * lane.batch.bytes_per_column();
+  return bytes;
+}
+
+bool Scheduler::MakeRoom(size_t bytes) {
+  bytes += PromisedBytes();
   return bytes <= memory_limit_ && cache_.ShrinkTo(memory_limit_ - bytes);
 }
 

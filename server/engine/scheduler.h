@@ -85,6 +85,8 @@ class Scheduler {
 
   // Jobs from this id up must leave memory to an older one.
   uint64_t JobLimit() const;
+  // To the running columns.
+  size_t PromisedBytes() const;
   bool MakeRoom(size_t bytes);
 
   const std::shared_ptr<HostMemory> host_memory_;

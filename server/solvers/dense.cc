@@ -87,7 +87,9 @@ Batch Combinations(Context& context, const Batch& basis, const SmallMatrix& weig
 
 Batch Orthonormalised(Context& context, const Batch& block, double floor) {
   if (block.empty()) return {};
-  const SmallSpectrum gram = Diagonalise(GramMatrices(context, {block})[0]);
+  const SmallSpectrum gram =
+      Diagonalise(block.size() <= kLargestGramSet ? GramMatrices(context, {block})[0]
+                                                  : Overlaps(context, block, block));
   const double least = std::max(floor * floor, 1e-6 * gram.values.back());
   SmallMatrix weights(block.size(), block.size());
   size_t rank = 0;

@@ -26,6 +26,9 @@ class SmallMatrix {
   std::vector<std::complex<double>> entries_;
 };
 
+// Larger sets are orthonormalised in several sweeps, to bound the scratch memory of their sums.
+inline constexpr size_t kLargestGramSet = 36;
+
 // Entry (i, j) is left[i]^+ right[j].
 SmallMatrix Overlaps(Context& context, const Batch& left, const Batch& right);
 // Overlaps(set, set) for each of several sets of equal size, in one sweep.

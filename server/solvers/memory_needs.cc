@@ -6,6 +6,7 @@
 #include "kernels/lattice/lattice.h"
 #include "kernels/multigrid/galerkin.h"
 #include "server/solvers/batch_solver.h"
+#include "server/solvers/dense.h"
 #include "server/solvers/level_builder.h"
 
 namespace quarkd {
@@ -54,7 +55,9 @@ size_t CycleBytes(const std::vector<LevelSize>& sizes, const MultigridOptions& p
 
 // What the small dense algebra between `count` fields needs besides them.
 size_t DenseBytes(const LevelSize& size, size_t count) {
-  return count * count * SumBytes(size) + 2 * kChunk * count * kTermBytes;
+  const size_t together = std::min(count, kLargestGramSet);
+  return together * together * SumBytes(size) + 4 * count * count * sizeof(Scalar) +
+         2 * kChunk * count * kTermBytes;
 }
 
 size_t LanczosBytes(const LevelSize& size, const LanczosOptions& options) {

@@ -23,10 +23,15 @@ constexpr double kLowestPayingRate = 2;
 // A batch costs this many columns more than it has, for reading the links.
 constexpr double kBatchOverhead = 0.6;
 // Some of a setup's cost does not shrink with the lattice. This many sites stand for it.
-constexpr double kSetupOverheadSites = 8192;
+constexpr double kSetupOverheadSites = 1024;
 
 // Past this, the probe's rate is taken as the final one.
 constexpr double kProbeDecades = 5;
+constexpr int kLongestProbe = 400;
+// Above the critical mass, noise loses more than this in so many iterations. Past it, the spectrum
+// surrounds the origin, and only CG is sure to converge.
+constexpr double kStuckResidual = 0.1;
+constexpr int kStuckIterations = 24;
 constexpr uint64_t kProbeSeed = 0x9806e;
 
 // Bounds on BiCGStab's iterations per decade. It slows down as it goes, so the rate so far is a
@@ -47,7 +52,7 @@ double BreakEvenRate(const Workload& work, const Dims& dims) {
   const double setup = work.setup == Workload::Setup::kAtAnotherMass ? kOtherMassCost : kSetupCost;
   // As many columns are expected to come as have come.
   const double columns = work.columns + work.columns_before + kBatchOverhead;
-  const double decades = work.decades / work.columns;
+  const double decades = std::max(1.0, work.decades / work.columns);
   const double saving = setup * (1 + kSetupOverheadSites / Volume(dims)) / (columns * decades);
   const double rate = std::min(saving + kMultigridCostPerDecade,
                                std::max(kLowestPayingRate, saving / (1 - kMultigridFraction)));
@@ -63,8 +68,9 @@ absl::StatusOr<MethodChoice> ChooseMethod(Context& context, const DiracSystem& s
   }
   const double break_even = BreakEvenRate(work, system.dims());
   const auto undecided = [&] {
+    if (probe.residual > kStuckResidual) return probe.iterations < kStuckIterations;
     const Rate rate(probe);
-    return rate.low <= break_even && break_even < rate.high;
+    return probe.iterations < kLongestProbe && rate.low <= break_even && break_even < rate.high;
   };
   if (undecided()) {
     const ReducedSystem reduced(*system.sloppy());
@@ -75,6 +81,10 @@ absl::StatusOr<MethodChoice> ChooseMethod(Context& context, const DiracSystem& s
       QUARKD_RETURN_IF_ERROR(method->Step(context, {&column}));
       probe.residual = std::fmin(probe.residual, column.residual_norm / start);
     }
+  }
+  if (probe.residual > kStuckResidual) {
+    return MethodChoice{Method::kCg,
+                        "BiCGStab makes no headway; the mass may be past the critical one"};
   }
   const bool multigrid = Rate(probe).low > break_even;
   return MethodChoice{

@@ -1,4 +1,4 @@
-// Chooses between BiCGStab and multigrid, by what each would cost.
+// Chooses between BiCGStab and multigrid by what each would cost, or CG where both would fail.
 //
 // The critical mass of a gauge field is not known, so a mass says little. A few iterations on noise
 // say how hard the operator is, and they stop as soon as the choice is clear.

@@ -12,21 +12,29 @@ namespace {
 constexpr int kRefinementsPerBuild = 2;
 // Vectors serve any heavier mass, and those that are lighter by no more than this.
 constexpr double kLighterMassReach = 0.1;
+constexpr double kLighterMassPenalty = 10;
 // A generation costs about as much as 10 columns, and may save a tenth of each. Each one waits
 // for four times as many columns as the last.
 constexpr int64_t kColumnsPerImprovement = 96;
 constexpr int kLastGeneration = 3;
-constexpr int kTrialIterations = 6;
+constexpr int kTrialIterations = 8;
+// A multigrid with its own vectors leaves about a tenth of this.
+constexpr double kWorstTrial = 0.02;
 constexpr uint64_t kTrialSeed = 0x7e57;
 
-// What is left of noise after a few iterations.
+// The factor by which the second half of a few iterations shrinks noise. The first half flatters.
 absl::StatusOr<double> TrialResidual(Context& context, const MultigridLevel& level) {
   const ReducedSystem system(*level.stencil);
   const MultigridCycle cycle(level);
   const auto method = MakeGcr(system, &cycle, kTrialIterations);
   KrylovColumn column = {.residual = system.Noise(context, 1, kTrialSeed)[0]};
-  while (!method->IsFull(column)) QUARKD_RETURN_IF_ERROR(method->Step(context, {&column}));
-  return column.residual_norm;
+  // Rounding stops a quick solve early, which must not count against it.
+  double halfway = 1e-4 * Norms(context, {column.residual})[0];
+  while (!method->IsFull(column)) {
+    QUARKD_RETURN_IF_ERROR(method->Step(context, {&column}));
+    if (2 * column.steps == kTrialIterations) halfway = std::max(halfway, column.residual_norm);
+  }
+  return column.residual_norm / halfway;
 }
 
 }  // namespace
@@ -45,8 +53,9 @@ MultigridSetup::Result MultigridSetup::Build(Context& context, const DiracSystem
   return setup;
 }
 
-bool MultigridSetup::CanServe(double mass) const {
-  return mass >= vector_mass_ - kLighterMassReach;
+std::optional<double> MultigridSetup::DistanceTo(double mass) const {
+  if (mass < vector_mass_ - kLighterMassReach) return std::nullopt;
+  return mass >= vector_mass_ ? mass - vector_mass_ : kLighterMassPenalty * (vector_mass_ - mass);
 }
 
 MultigridSetup::Result MultigridSetup::AtMassOf(Context& context, const DiracSystem& system,
@@ -58,6 +67,9 @@ MultigridSetup::Result MultigridSetup::AtMassOf(Context& context, const DiracSys
   setup->vectors_reused_ = true;
   LevelBuilder builder(context, system.sloppy(), plan_, 0, vectors_);
   QUARKD_RETURN_IF_ERROR(setup->Finish(builder, 0, progress));
+  QUARKD_ASSIGN_OR_RETURN(const double residual, TrialResidual(context, *setup->finest_));
+  if (!(residual < kWorstTrial))
+    return absl::FailedPreconditionError("the vectors do not suit this mass");
   return setup;
 }
 
@@ -70,7 +82,7 @@ MultigridSetup::Result MultigridSetup::Improved(Context& context, const DiracSys
                                                 const Progress& progress) const {
   const TimedStage stage(context, "setup");
   auto setup = std::make_shared<MultigridSetup>(*this);
-  setup->vector_mass_ = std::min(vector_mass_, system.parameters().mass);
+  setup->vector_mass_ = system.parameters().mass;
   ++setup->generation_;
   LevelBuilder builder(context, system.sloppy(), plan_, 0, vectors_);
   QUARKD_RETURN_IF_ERROR(setup->Finish(builder, kRefinementsPerBuild, progress));

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -26,11 +27,11 @@ class MultigridSetup {
   // The most backend memory that Build, AtMassOf or Improved needs.
   static size_t BytesNeeded(const Dims& dims, const MultigridOptions& plan);
 
-  // The mass at which the near-null vectors were made.
-  double vector_mass() const { return vector_mass_; }
-  // Whether they are good enough for `mass`.
-  bool CanServe(double mass) const;
+  // The lower this is, the better the near-null vectors suit `mass`. Empty if they cannot.
+  std::optional<double> DistanceTo(double mass) const;
   // A setup with the same vectors, for an operator that differs from this one's in mass alone.
+  // FAILED_PRECONDITION if a trial finds it poor, as it does with vectors from past the critical
+  // mass.
   Result AtMassOf(Context& context, const DiracSystem& system,
                   const Progress& progress = nullptr) const;
   bool vectors_reused() const { return vectors_reused_; }
@@ -52,7 +53,7 @@ class MultigridSetup {
   MultigridOptions plan_;
   std::shared_ptr<const MultigridLevel> finest_;
   Batch vectors_;
-  double vector_mass_ = 0;
+  double vector_mass_ = 0;  // At which they were last refined.
   bool vectors_reused_ = false;
   int generation_ = 0;
 };

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from math import prod
 from pathlib import Path
 
-import quarkd
 from standard_problem import BETA, CSW, DIMS, OTHER_FIELD_KAPPA, STANDARD_FIELD, timed
+
+import quarkd
 
 KAPPAS = 0.120, 0.1330, 0.1350
 VOLUMES = (12, 12, 12, 24), (20, 20, 20, 40), (24, 24, 24, 48)
@@ -47,7 +48,9 @@ def volumes(file: Path, seed: int) -> None:
     print("lattice       setup, s  warm, s  us per site  iterations  batch  blocks")
     for dims in None, *VOLUMES:
         with fresh_client() as client:
-            gauge = client.generate_gauge(dims, BETA, seed=seed) if dims else client.load_gauge(file)
+            gauge = (
+                client.generate_gauge(dims, BETA, seed=seed) if dims else client.load_gauge(file)
+            )
             _, cold = solve(gauge, OTHER_FIELD_KAPPA, quarkd.Solver("mg"))
             seconds, warm = solve(gauge, OTHER_FIELD_KAPPA, quarkd.Solver("mg"))
         assert warm.summary.multigrid is not None

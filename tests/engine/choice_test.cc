@@ -62,6 +62,37 @@ TEST_F(ChoiceTest, AutoDoesWithoutASetupThatHasNoRoom) {
   EXPECT_NE(summary.choice.find("--memory"), std::string::npos);
 }
 
+TEST_F(ChoiceTest, AutoGoesStraightToCgPastTheCriticalMass) {
+  SolveRequest request = Automatic(1, -2);
+  for (const double tolerance : {0.999, 1e-3}) {
+    request.rule.tolerance = tolerance;
+    EXPECT_EQ(Solve(request).summary.method, Method::kCg);
+  }
+}
+
+TEST_F(ChoiceTest, VectorsFromPastTheCriticalMassAreNotReused) {
+  const auto solve = [&](double mass, int cap) {
+    SolveRequest request = Automatic(1, mass);
+    request.method = Method::kMultigrid;
+    request.rule.max_iterations = cap;
+    return Finish(*Submit(request));
+  };
+  const int fresh = solve(kLight, 0).columns.at(0).iterations;
+  Restart({});
+  EXPECT_TRUE(absl::IsAborted(solve(-2, 2).summary.status));
+  const JobResult after = solve(kLight, 0);
+  EXPECT_FALSE(after.summary.vectors_reused);
+  EXPECT_EQ(after.columns.at(0).iterations, fresh);
+}
+
+TEST_F(ChoiceTest, AJobWithATimeoutPaysForNoImprovement) {
+  SolveRequest request = AtMass(0.3, 100);
+  request.timeout_seconds = 1000;
+  request.multigrid.refinements = 0;
+  request.multigrid.coarsenings[0].setup_iterations = 2;
+  EXPECT_EQ(Solve(request).summary.setup_generation, 0);
+}
+
 TEST_F(ChoiceTest, OnlyAChangeOfMassReusesTheVectors) {
   EXPECT_FALSE(Solve(AtMass(0.3)).summary.vectors_reused);
   EXPECT_TRUE(Solve(AtMass(1.5)).summary.vectors_reused);

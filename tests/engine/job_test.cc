@@ -119,14 +119,16 @@ TEST_F(JobTest, ADeadlineInsideASetupStopsItWithNobodyWatching) {
 }
 
 TEST_F(JobTest, ADeadlineInsideASolveFreesItsColumns) {
-  Solve(Request(1, Method::kMultigrid));
+  const uint64_t setup = Solve(Request(1, Method::kMultigrid)).summary.setup_id;
   SolveRequest request = Request(kMaxColumnsPerJob, Method::kMultigrid);
   request.delivery = Delivery::kDiscard;
   request.timeout_seconds = 0.1;
 
   EXPECT_TRUE(absl::IsDeadlineExceeded(Finish(*Submit(request)).summary.status));
   WaitUntilIdle();
-  EXPECT_FALSE(Solve(Request(1, Method::kMultigrid)).summary.built[JobStage::kSetup]);
+  request = Request(1, Method::kMultigrid);
+  request.timeout_seconds = 1000;  // So that the setup does not improve itself first.
+  EXPECT_EQ(Solve(request).summary.setup_id, setup);
 }
 
 TEST_F(JobTest, CancellingKeepsFinishedColumnsAndSparesTheBatch) {

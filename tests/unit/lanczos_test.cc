@@ -33,8 +33,7 @@ class Diagonal final : public Operator {
     Bench bench;
     uint64_t counter = 0;
     const NoiseSource noise = [&](size_t count) {
-      const Batch batch =
-          MakeBatch(bench.context, {std::ssize(entries_), Precision::kDouble}, count);
+      Batch batch = MakeBatch(bench.context, {std::ssize(entries_), Precision::kDouble}, count);
       for (const Field& field : batch) {
         std::generate_n(field.data<double>(), 2 * entries_.size(),
                         [&] { return NoiseAt(counter++).re; });
