@@ -20,6 +20,7 @@ quarkd_library(quarkd_kernels
     runtime/cpu_backend.cc
     runtime/emulated_backend.cc
     runtime/host_arena.cc
+    runtime/queued_backend.cc
     runtime/tuner.cc
     runtime/warp_emulator.cc
   LIBRARIES absl::status absl::statusor absl::strings Boost::context OpenMP::OpenMP_CXX)
@@ -47,5 +48,5 @@ if(QUARKD_HAS_CUDA)
   target_compile_definitions(quarkd_kernels PRIVATE QUARKD_HAS_CUDA)
   target_compile_options(quarkd_kernels PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>")
   # Static, so that the program starts on a host with no CUDA at all.
-  target_link_libraries(quarkd_kernels PUBLIC CUDA::cudart_static)
+  target_link_libraries(quarkd_kernels PUBLIC CUDA::cudart_static ${CMAKE_DL_LIBS})
 endif()

@@ -155,6 +155,37 @@ struct ScatterSums {
   }
 };
 
+// The scalars of a GCR recurrence with directions z and orthogonalised images q. Step k has
+// q_i^+ A z_k for i < k, then |q_k|^2, then q_k^+ r.
+struct GcrScalars {
+  Scalar* values;
+  int steps;
+
+  QUARKD_INLINE static int Overlap(int i, int k) { return 1 + k * (k + 3) / 2 + i; }
+  QUARKD_INLINE static int Norm2(int k) { return Overlap(k, k); }
+  QUARKD_INLINE static int Projection(int k) { return Overlap(k + 1, k); }
+};
+
+// Replaces each projection by the weight of its direction in the solution. One task per column.
+struct BackSubstitute {
+  const GcrScalars* columns;
+
+  template <class Target>
+  QUARKD_INLINE void Run(int64_t column) const {
+    using At = GcrScalars;
+    Scalar* values = columns[column].values;
+    const int steps = columns[column].steps;
+    for (int k = steps - 1; k >= 0; --k) {
+      Scalar sum = values[At::Projection(k)];
+      for (int j = k + 1; j < steps; ++j) {
+        sum = MulAdd(Negated(values[At::Overlap(k, j)]), values[At::Projection(j)], sum);
+      }
+      const double norm2 = values[At::Norm2(k)].re;
+      values[At::Projection(k)] = Scaled(sum, norm2 == 0 ? 0 : 1 / norm2);
+    }
+  }
+};
+
 // out = in, or out += in, across precisions. A task takes `elements` complex numbers: whole chunks
 // with SIMD lanes, and one with threads.
 template <class To, class From>

@@ -166,20 +166,27 @@ Lattice::Tables Lattice::GroupNeighbours(Context& context, const std::vector<int
           context.Upload(patterns)};
 }
 
-std::vector<double> Lattice::SliceNorms(Context& context, const Field& field, double scale) const {
-  std::vector<double> by_slot(2 * slots_per_parity());
-  const int components = field.elements() / std::ssize(by_slot);
-  const auto norms = context.Allocate<double>(by_slot.size());
+std::vector<std::vector<double>> Lattice::SliceNorms(Context& context, const Batch& fields,
+                                                     const std::vector<double>& scales) const {
+  const int64_t slots = 2 * slots_per_parity();
+  std::vector<double> by_slot(slots * fields.size());
   const int lanes = context.backend().LaneCount(sizeof(double));
-  context.backend().Launch({SiteNorms{norms.data(), field.data<double>(), components, scale},
-                            std::ssize(by_slot) / lanes, 2 * components * lanes});
-  context.backend().Download(by_slot.data(), norms.data(), by_slot.size() * sizeof(double));
+  for (size_t c = 0; c < fields.size(); ++c) {
+    const int components = fields[c].elements() / slots;
+    const auto norms = context.Allocate<double>(slots);
+    context.backend().Launch(
+        {SiteNorms{norms.data(), fields[c].data<double>(), components, scales[c]}, slots / lanes,
+         2 * components * lanes});
+    context.backend().Download(&by_slot[c * slots], norms.data(), slots * sizeof(double));
+  }
   context.Wait().IgnoreError();  // The backend keeps it.
-  std::vector<double> sums(dims()[3]);
+  std::vector sums(fields.size(), std::vector<double>(dims()[3]));
   const int64_t slice = Volume(dims()) / dims()[3];
-  for (int t = 0; t < dims()[3]; ++t) {
-    for (int64_t site = t * slice; site < (t + 1) * slice; ++site)
-      sums[t] += by_slot[layout_.Slot(site)];
+  for (size_t c = 0; c < fields.size(); ++c) {
+    for (int t = 0; t < dims()[3]; ++t) {
+      for (int64_t site = t * slice; site < (t + 1) * slice; ++site)
+        sums[c][t] += by_slot[c * slots + layout_.Slot(site)];
+    }
   }
   return sums;
 }

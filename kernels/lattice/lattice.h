@@ -38,8 +38,10 @@ class Lattice {
   const Halo& halo(int parity) const { return halos_[parity]; }
   const BrickBlocks& blocks(int colour) const { return blocks_[colour]; }
 
-  // For each t, the sum of |scale * field|^2, for a double-precision field. Waits for the backend.
-  std::vector<double> SliceNorms(Context& context, const Field& field, double scale) const;
+  // For each double-precision field and each t, the sum of |scale * field|^2. Waits for the
+  // backend.
+  std::vector<std::vector<double>> SliceNorms(Context& context, const Batch& fields,
+                                              const std::vector<double>& scales) const;
 
  private:
   struct Tables {

@@ -164,6 +164,18 @@ std::shared_ptr<const std::byte> Backend::Stage(const void* host, size_t bytes) 
   return table;
 }
 
+void Backend::Lose(const std::string& cause) {
+  const std::lock_guard lock(health_mutex_);
+  health_.Update(
+      absl::UnavailableError("the device has failed, and the daemon must be restarted: " + cause));
+  failure_ = health_;
+}
+
+absl::Status Backend::health() const {
+  const std::lock_guard lock(health_mutex_);
+  return health_;
+}
+
 absl::Status Backend::Wait() {
   DoWait();
   return failure_;

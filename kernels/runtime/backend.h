@@ -52,6 +52,8 @@ class Backend : public std::enable_shared_from_this<Backend> {
   virtual std::string device() const { return description(); }
   // Sites that one task covers when its numbers have `real_bytes` bytes.
   virtual int LaneCount(size_t real_bytes) const = 0;
+  // Whether work runs behind the host, so that each wait leaves the device idle.
+  virtual bool is_queued() const { return false; }
   // About how many tasks run at once.
   virtual int concurrency() const = 0;
 
@@ -75,7 +77,16 @@ class Backend : public std::enable_shared_from_this<Backend> {
   // Finishes the queued work, and returns the first failure since ClearFailure().
   absl::Status Wait();
   void Fail(const absl::Status& status) { failure_.Update(status); }
-  void ClearFailure() { failure_ = absl::OkStatus(); }
+  void ClearFailure() { failure_ = health(); }
+  // A fault after which the device can do nothing more. No ClearFailure() removes it.
+  void Lose(const std::string& cause);
+  // UNAVAILABLE once the device is lost. Any thread may ask.
+  absl::Status health() const;
+  // How often the host has had to wait for queued work.
+  uint64_t waits() const { return waits_; }
+  // Brackets a stage for profilers.
+  virtual void BeginRange(const char* /*name*/) {}
+  virtual void EndRange() {}
   bool ok() const { return failure_.ok(); }
 
   MemoryUse memory() const;
@@ -97,6 +108,7 @@ class Backend : public std::enable_shared_from_this<Backend> {
   virtual void DoZero(void* device, size_t bytes) = 0;
   virtual void DoLaunch(const Kernel& kernel) = 0;
   virtual void DoWait() = 0;
+  void CountWait() { ++waits_; }
 
  private:
   std::byte* TakeBlock(size_t bytes);
@@ -106,6 +118,9 @@ class Backend : public std::enable_shared_from_this<Backend> {
   void ShrinkPoolTo(size_t bytes);
 
   absl::Status failure_;
+  uint64_t waits_ = 0;
+  mutable std::mutex health_mutex_;
+  absl::Status health_;
   Tuner tuner_;
   mutable std::mutex pool_mutex_;
   MemoryUse memory_;

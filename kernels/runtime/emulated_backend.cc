@@ -12,6 +12,7 @@
 #include "kernels/runtime/backend_factories.h"
 #include "kernels/runtime/host_launch.h"
 #include "kernels/runtime/kernel_list.h"
+#include "kernels/runtime/queued_backend.h"
 #include "kernels/runtime/warp_emulator.h"
 
 namespace quarkd {
@@ -19,19 +20,20 @@ namespace {
 
 constexpr size_t kPage = size_t{64} << 10;  // At least the page size of any host.
 constexpr size_t kAddressSpace = size_t{256} << 30;
+constexpr size_t kStagingBytes = size_t{4} << 20;
 constexpr int kEmulatedConcurrency = 64;
 
-class EmulatedBackend final : public Backend {
+class EmulatedBackend final : public QueuedBackend {
  public:
-  EmulatedBackend(const BackendOptions& options, std::byte* arena)
-      : Backend(MemoryLimit(options, HostMemoryBytes())),
+  EmulatedBackend(const BackendOptions& options, std::byte* arena, std::vector<std::byte> staging)
+      : QueuedBackend(MemoryLimit(options, HostMemoryBytes()), staging),
+        staging_(std::move(staging)),
         emulate_warps_(options.emulate_warps),
         arena_(arena) {}
   ~EmulatedBackend() override { munmap(arena_, kAddressSpace); }
 
   std::string name() const override { return "emulated"; }
   std::string description() const override { return "the GPU code, run on the host"; }
-  int LaneCount(size_t /*real_bytes*/) const override { return 1; }
   int concurrency() const override { return kEmulatedConcurrency; }
 
  private:
@@ -57,15 +59,6 @@ class EmulatedBackend final : public Backend {
     queue_.emplace_back([=] { std::memset(block, 0xff, bytes); });
   }
 
-  void DoUpload(void* device, const void* host, size_t bytes) override {
-    const auto* first = static_cast<const std::byte*>(host);
-    queue_.emplace_back([device, copy = std::vector(first, first + bytes)] {
-      std::memcpy(device, copy.data(), copy.size());
-    });
-  }
-  void DoDownload(void* host, const void* device, size_t bytes) override {
-    DoCopy(host, device, bytes);
-  }
   void DoCopy(void* to, const void* from, size_t bytes) override {
     queue_.emplace_back([=] { std::memcpy(to, from, bytes); });
   }
@@ -86,8 +79,9 @@ class EmulatedBackend final : public Backend {
     }
   }
 
-  void DoWait() override {
+  void Synchronise() override {
     if (queue_.empty()) return;
+    CountWait();
     if (mprotect(arena_, used_, PROT_READ | PROT_WRITE) == 0) {
       for (const auto& work : queue_) work();
       mprotect(arena_, used_, PROT_NONE);
@@ -97,6 +91,7 @@ class EmulatedBackend final : public Backend {
     queue_.clear();
   }
 
+  std::vector<std::byte> staging_;
   bool emulate_warps_;
   std::byte* arena_;
   size_t used_ = 0;
@@ -112,7 +107,8 @@ absl::StatusOr<std::shared_ptr<Backend>> MakeEmulatedBackend(const BackendOption
   if (arena == MAP_FAILED) {
     return absl::ResourceExhaustedError("no address space for the emulated device's memory");
   }
-  return std::make_shared<EmulatedBackend>(options, static_cast<std::byte*>(arena));
+  return std::make_shared<EmulatedBackend>(options, static_cast<std::byte*>(arena),
+                                           std::vector<std::byte>(kStagingBytes));
 }
 
 }  // namespace quarkd

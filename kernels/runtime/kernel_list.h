@@ -20,12 +20,12 @@ namespace quarkd {
 
 struct Kernel {
   std::variant<EvaluateCoefficients, RunBlasSteps<Half>, RunBlasSteps<float>, RunBlasSteps<double>,
-               FoldSums, ScatterSums, ConvertField<Half, float>, ConvertField<float, Half>,
-               ConvertField<float, double>, ConvertField<double, float>, ReorderSites, SiteNorms,
-               FillNoise, ScaleCellHalves, PackCells, DoubleLinks, ScaleLinks, BuildClover,
-               InvertClover, CompressLinks, WilsonKernel<Half>, WilsonKernel<float>,
-               WilsonKernel<double>, WilsonBlocks<Half>, WilsonBlocks<float>, GatherProduct,
-               OrthonormaliseBlocks, PackBasis, ReflectHops, InvertSiteMatrices>
+               FoldSums, ScatterSums, BackSubstitute, ConvertField<Half, float>,
+               ConvertField<float, Half>, ConvertField<float, double>, ConvertField<double, float>,
+               ReorderSites, SiteNorms, FillNoise, ScaleCellHalves, PackCells, DoubleLinks,
+               ScaleLinks, BuildClover, InvertClover, CompressLinks, WilsonKernel<Half>,
+               WilsonKernel<float>, WilsonKernel<double>, WilsonBlocks<Half>, WilsonBlocks<float>,
+               GatherProduct, OrthonormaliseBlocks, PackBasis, ReflectHops, InvertSiteMatrices>
       arguments;
   int64_t tasks = 0;
   // Roughly how many numbers a task touches. A cpu runs a small launch on one thread.

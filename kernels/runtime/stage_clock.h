@@ -1,5 +1,4 @@
-// Where the time goes, for benchmarks. Without a clock on the context, marking a stage does
-// nothing.
+// Where the time goes: stages are ranges for a profiler, and totals where the context has a clock.
 #pragma once
 
 #include <chrono>
@@ -23,6 +22,7 @@ struct StageClock {
 class TimedStage {
  public:
   TimedStage(const Context& context, const char* name) : context_(context) {
+    context.backend().BeginRange(name);
     if (context.clock() == nullptr) return;
     start_ = Now();
     context.clock()->path.append("/").append(name);
@@ -30,6 +30,7 @@ class TimedStage {
   TimedStage(const TimedStage&) = delete;
   TimedStage& operator=(const TimedStage&) = delete;
   ~TimedStage() {
+    context_.backend().EndRange();
     StageClock* clock = context_.clock();
     if (clock == nullptr) return;
     StageClock::Total& total = clock->totals[clock->path];

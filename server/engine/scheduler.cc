@@ -47,6 +47,7 @@ Scheduler::~Scheduler() {
 }
 
 absl::StatusOr<std::shared_ptr<Job>> Scheduler::Submit(SolveRequest request) {
+  QUARKD_RETURN_IF_ERROR(context_.backend().health());
   QUARKD_ASSIGN_OR_RETURN(SolvePlan plan, PlanSolve(request));
   const size_t needed = LeastBytes(plan);
   if (needed > memory_limit_) return NoRoomError(plan, needed, memory_limit_);

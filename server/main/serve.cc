@@ -14,6 +14,7 @@
 #include "server/engine/engine.h"
 #include "server/main/commands.h"
 #include "server/rpc/server.h"
+#include "server/solvers/selftest.h"
 
 namespace quarkd {
 namespace {
@@ -75,6 +76,11 @@ absl::Status Serve(const DaemonOptions& options) {
     log.warn("TCP has no authentication: every user of this host can use this daemon");
   }
   QUARKD_ASSIGN_OR_RETURN(const auto backend, Backend::Create(options.backend));
+  if (backend->name() == "cuda") {
+    // On a backend of its own, which a small --memory does not restrict.
+    QUARKD_ASSIGN_OR_RETURN(const auto trial, Backend::Create({BackendKind::kCuda}));
+    QUARKD_RETURN_IF_ERROR(CheckBeforeServing(trial));
+  }
   // Tensor cores gain from wider batches than a CPU's caches do.
   const size_t width = backend->name() == "cuda" ? 48 : 24;
   Engine engine(backend, {options.host_memory_limit, width});

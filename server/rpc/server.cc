@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 
 #include <chrono>
+#include <thread>
 #include <utility>
 
 #include "kernels/runtime/status.h"
@@ -26,6 +27,7 @@ constexpr int kLargestMessageBytes = 16 << 20;
 constexpr int kMostThreads = 4096;
 // How long calls get to send their last status before they are cut off.
 constexpr auto kShutdownGrace = std::chrono::seconds(1);
+constexpr auto kHealthPeriod = std::chrono::milliseconds(250);
 
 absl::Status ClientGoneError() { return absl::CancelledError("the client has gone"); }
 
@@ -137,6 +139,8 @@ class GrpcServer final : public Server {
 
   ~GrpcServer() override {
     if (!server_) return;
+    stop_watching_.Ring();
+    watcher_.join();
     server_->GetHealthCheckService()->Shutdown();
     engine_.scheduler().Shutdown();
     server_->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
@@ -164,17 +168,27 @@ class GrpcServer final : public Server {
                                                  ": it is in use, or not permitted"));
     }
     server_->GetHealthCheckService()->SetServingStatus(v1::Quarkd::service_full_name(), true);
+    watcher_ = std::thread([this] { WatchDevice(); });
     return absl::OkStatus();
   }
 
   std::string address() const override { return address_->WithPort(port_); }
 
  private:
+  void WatchDevice() {
+    while (!stop_watching_.Wait(kHealthPeriod)) {
+      if (!engine_.backend().health().ok())
+        return server_->GetHealthCheckService()->SetServingStatus(false);
+    }
+  }
+
   Engine& engine_;
   const std::unique_ptr<ListenAddress> address_;
   Service service_;
   int port_ = 0;
   std::unique_ptr<grpc::Server> server_;
+  Doorbell stop_watching_;
+  std::thread watcher_;
 };
 
 }  // namespace

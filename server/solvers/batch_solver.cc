@@ -220,9 +220,16 @@ class BatchSolver::Implementation {
     }
     AddOddResiduals(ending);
     QUARKD_RETURN_IF_ERROR(context_.Wait());
+    Batch solved;
+    std::vector<double> scales;
+    const size_t first_result = results_.size();
     for (size_t i = 0; i < due.size(); ++i) {
       Column& column = *due[i];
       const bool converged = column.true_residual <= column.rule.tolerance;
+      if (converged) {
+        solved.push_back(column.solution);
+        scales.push_back(1 / column.source.scale);
+      }
       if (converged || ReasonToGiveUp(column) != nullptr) {
         Retire(column, converged);
       } else {
@@ -231,6 +238,10 @@ class BatchSolver::Implementation {
       }
     }
     ReplaceResiduals(going_on, rounded);
+    auto slices = system_->lattice().SliceNorms(context_, solved, scales);
+    for (size_t i = first_result, next = 0; i < results_.size(); ++i) {
+      if (results_[i].status.ok()) results_[i].slice_norms = std::move(slices[next++]);
+    }
     return context_.Wait();
   }
 
@@ -280,11 +291,10 @@ class BatchSolver::Implementation {
         .id = column.id, .iterations = column.iterations, .residual = column.true_residual});
     if (converged) {
       column.krylov = {};
-      const double unscale = 1 / column.source.scale;
-      result.slice_norms = system_->lattice().SliceNorms(context_, column.solution, unscale);
       if (column.fetch) {
         result.solution.resize(Volume(system_->dims()) * kSpinorComponents);
-        exact().layout().Export(context_, result.solution, column.solution, unscale);
+        exact().layout().Export(context_, result.solution, column.solution,
+                                1 / column.source.scale);
       }
     } else {
       result.status = absl::AbortedError(absl::StrFormat(

@@ -6,23 +6,27 @@
 
 namespace quarkd {
 
-absl::Status KrylovMethod::Step(Context& context, const KrylovColumns& columns) const {
+bool KrylovMethod::StepBlind(Context& context, const KrylovColumns& columns) const {
   for (KrylovColumn* column : columns) {
-    if (!column->host_scalars.empty()) continue;
-    column->host_scalars.resize(ScalarCount());
+    if (column->scalars.data() != nullptr) continue;
     column->scalars = context.Allocate<Scalar>(ScalarCount());
     column->correction = Field(context, column->residual.shape());
   }
-  if (context.backend().ok()) Advance(context, columns);
-  for (KrylovColumn* column : columns) {
-    context.backend().Download(column->host_scalars.data(), column->scalars.data(),
-                               ScalarCount() * sizeof(Scalar));
+  if (!context.backend().ok()) return false;
+  Advance(context, columns);
+  for (KrylovColumn* column : columns) ++column->steps;
+  return context.backend().ok();
+}
+
+absl::Status KrylovMethod::Step(Context& context, const KrylovColumns& columns) const {
+  std::vector<Scalar> norms2(columns.size());
+  const bool stepped = StepBlind(context, columns);
+  for (size_t i = 0; stepped && i < columns.size(); ++i) {
+    context.backend().Download(&norms2[i], columns[i]->scalars.data() + kResidualNorm2,
+                               sizeof(Scalar));
   }
   QUARKD_RETURN_IF_ERROR(context.Wait());
-  for (KrylovColumn* column : columns) {
-    column->residual_norm = std::sqrt(column->host_scalars[kResidualNorm2].real());
-    ++column->steps;
-  }
+  for (size_t i = 0; i < columns.size(); ++i) columns[i]->residual_norm = std::sqrt(norms2[i].re);
   return absl::OkStatus();
 }
 
@@ -62,21 +66,25 @@ void KrylovMethod::AddToCorrection(BlasPass& pass, KrylovColumn& column, std::ve
   column.has_correction = true;
 }
 
-void SolveRoughly(Context& context, const KrylovMethod& method, const Batch& solutions,
-                  const Batch& residuals, const std::vector<double>& targets, int max_iterations) {
+int SolveRoughly(Context& context, const KrylovMethod& method, const Batch& solutions,
+                 const Batch& residuals, const std::vector<double>& targets, int max_iterations) {
   std::vector<KrylovColumn> states(residuals.size());
   KrylovColumns active;
   for (size_t i = 0; i < states.size(); ++i) {
     states[i].residual = residuals[i];
     active.push_back(&states[i]);
   }
-  for (int iteration = 1; !active.empty(); ++iteration) {
-    if (!method.Step(context, active).ok()) return;
+  int iteration = 0;
+  while (!active.empty()) {
+    if (!(targets.empty() ? method.StepBlind(context, active) : method.Step(context, active).ok()))
+      break;
+    ++iteration;
     KrylovColumns due;
     KrylovColumns unfinished;
     for (KrylovColumn* column : active) {
       const bool goes_on =
-          iteration < max_iterations && column->residual_norm > targets[column - states.data()];
+          iteration < max_iterations &&
+          (targets.empty() || column->residual_norm > targets[column - states.data()]);
       if (goes_on) unfinished.push_back(column);
       if (!goes_on || method.IsFull(*column)) due.push_back(column);
     }
@@ -90,6 +98,7 @@ void SolveRoughly(Context& context, const KrylovMethod& method, const Batch& sol
     pass.Run(context);
     active = unfinished;
   }
+  return iteration;
 }
 
 }  // namespace quarkd

@@ -1,7 +1,8 @@
 // Krylov methods as steppers over independent columns.
 //
 // A column owns its whole recurrence, so any set of columns can take a step together, at any stage
-// of their solves. Coefficients stay on the backend; a step waits once, to read the residuals.
+// of their solves. Coefficients stay on the backend; a step waits at most once, to read the
+// residuals.
 #pragma once
 
 #include <complex>
@@ -23,7 +24,6 @@ struct KrylovColumn {
   // The method's own.
   Batch vectors;
   DeviceArray<Scalar> scalars;
-  std::vector<std::complex<double>> host_scalars;
 };
 
 using KrylovColumns = std::vector<KrylovColumn*>;
@@ -34,6 +34,8 @@ class KrylovMethod {
 
   // One iteration on each column. Between steps, a collected column's residual may be replaced.
   absl::Status Step(Context& context, const KrylovColumns& columns) const;
+  // The same without the wait, so `residual_norm` goes stale. Returns false after a failure.
+  bool StepBlind(Context& context, const KrylovColumns& columns) const;
   // The corrections since the last call, valid until the next step. Each column must have stepped.
   Batch Collect(Context& context, const KrylovColumns& columns) const;
   // Whether the column must be collected before it steps again.
@@ -76,8 +78,9 @@ std::unique_ptr<KrylovMethod> MakeGcr(const Operator& system, const Operator* pr
 std::unique_ptr<KrylovMethod> MakeCaGcr(const ReducedSystem& system, int steps);
 
 // An inner solve: improves `solutions` until each column's residual is no longer than its target,
-// or to the cap. Overwrites `residuals`. A failure stays in the backend.
-void SolveRoughly(Context& context, const KrylovMethod& method, const Batch& solutions,
-                  const Batch& residuals, const std::vector<double>& targets, int max_iterations);
+// or to the cap. With no targets it takes all the iterations, and never waits. Overwrites
+// `residuals`, and returns the iterations taken. A failure stays in the backend.
+int SolveRoughly(Context& context, const KrylovMethod& method, const Batch& solutions,
+                 const Batch& residuals, const std::vector<double>& targets, int max_iterations);
 
 }  // namespace quarkd

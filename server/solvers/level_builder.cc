@@ -8,12 +8,14 @@
 #include "kernels/runtime/status.h"
 #include "server/solvers/chebyshev.h"
 #include "server/solvers/dense.h"
+#include "server/solvers/krylov.h"
 
 namespace quarkd {
 namespace {
 
 enum SeedPurpose { kVectors, kRelaxation, kCoarsest, kSmoother, kDeflation, kSeedPurposes };
 
+constexpr int kCalibrationIterations = 5;
 // Longer filters would overflow before the vectors are normalised again.
 constexpr int kLongestFilter = 64;
 // Inverse iteration gains little from coarse solves that go on for longer.
@@ -129,6 +131,7 @@ absl::Status LevelBuilder::Refine(const MultigridLevel& level) {
     vectors_ = std::move(apart);
   }
   MultigridLevel rough = level;
+  rough.fixed_coarse_iterations = 0;
   rough.options.coarse_iterations =
       std::min<int>(level.options.coarse_iterations, kRefinementCoarseIterations);
   return Transform(1, [&](const Batch& out, const Batch& in) {
@@ -157,8 +160,22 @@ absl::StatusOr<std::shared_ptr<const MultigridLevel>> LevelBuilder::Build(bool d
     level->coarse = Compact(coarse);
     QUARKD_RETURN_IF_ERROR(PrepareCoarsest(*level, *coarse, deflate));
   }
+  if (deflate && context_.backend().is_queued()) FixCoarseIterations(*level);
   QUARKD_RETURN_IF_ERROR(context_.Wait());
   return level;
+}
+
+// Testing a residual would stall a GPU. So a trial solve finds how many iterations reach the
+// tolerance, and every later solve takes that many.
+void LevelBuilder::FixCoarseIterations(MultigridLevel& level) const {
+  std::vector<int> iterations = {1};
+  const MultigridCycle cycle(level, &iterations);
+  const ReducedSystem system(*level.stencil);
+  const auto method = MakeGcr(system, &cycle, kCalibrationIterations);
+  KrylovColumn column = {.residual = system.Noise(context_, 1, Seed(kSmoother))[0]};
+  while (!method->IsFull(column) && method->Step(context_, {&column}).ok()) {
+  }
+  level.fixed_coarse_iterations = std::ranges::max(iterations);
 }
 
 // The vectors on the whole lattice, where they are near-null vectors of M.

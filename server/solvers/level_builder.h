@@ -27,7 +27,7 @@ class LevelBuilder {
   absl::Status FindVectors();
   // One step of inverse iteration, with `level` as the inverse.
   absl::Status Refine(const MultigridLevel& level);
-  // A level that will only refine its own vectors is not worth deflating.
+  // A level that will only refine its own vectors is not worth deflating or calibrating.
   absl::StatusOr<std::shared_ptr<const MultigridLevel>> Build(bool deflate);
 
  private:
@@ -47,6 +47,7 @@ class LevelBuilder {
   absl::StatusOr<std::shared_ptr<const Stencil>> Coarsen(MultigridLevel& level) const;
   Batch RestrictedVectors(const MultigridLevel& level, const Stencil& coarse) const;
   absl::Status PrepareCoarsest(MultigridLevel& level, const Stencil& coarse, bool deflate) const;
+  void FixCoarseIterations(MultigridLevel& level) const;
 
   Context& context_;
   const MultigridOptions& plan_;

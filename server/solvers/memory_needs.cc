@@ -72,8 +72,8 @@ size_t BatchSolver::BytesPerColumn(const Dims& dims, Method method, const Multig
   const std::vector<LevelSize> sizes = LevelSizes(dims, plan);
   // In halves of a single-precision field: b and x in double, the residual and the correction.
   constexpr size_t kHeld = 4 + 4 + 1 + 1;
-  // An update's residuals, or the solution in natural order.
-  constexpr size_t kPassing = 2 + 4 + 1;
+  // An update's residuals. The solution in natural order takes the place of the Krylov vectors.
+  constexpr size_t kPassing = 2 + 2 + 1;
   if (method == Method::kMultigrid) {
     return (kHeld + 2 * plan.restart) * sizes[0].part +
            std::max(CycleBytes(sizes, plan, 0), kPassing * sizes[0].part + kSmallBlocks);

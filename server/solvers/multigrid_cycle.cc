@@ -63,15 +63,17 @@ Batch MultigridCycle::SolveCoarse(Context& context, const Batch& sources) const 
   const Batch reduced = MakeBatch(context, system.shape(), sources.size());
   system.ReduceSource(context, reduced, sources);
   Batch solutions = MakeBatch(context, coarse.shape(), sources.size());
-  std::vector<double> targets = Norms(context, reduced);
+  const int fixed = level_.fixed_coarse_iterations;
+  std::vector<double> targets = fixed == 0 ? Norms(context, reduced) : std::vector<double>();
   for (double& target : targets) target *= level_.options.coarse_tolerance;
   level_.coarsest.deflation.Apply(context, coarse.Part(solutions, 0), reduced);
   const CoarsePreconditioner preconditioner(level_);
   const auto method = level_.coarsest.method == CoarsestSolver::kCaGcr
                           ? MakeCaGcr(system, 2 * kCoarsestSteps)
                           : MakeGcr(system, &preconditioner, kCoarseRestart);
-  SolveRoughly(context, *method, coarse.Part(solutions, 0), reduced, targets,
-               level_.options.coarse_iterations);
+  const int iterations = SolveRoughly(context, *method, coarse.Part(solutions, 0), reduced, targets,
+                                      fixed == 0 ? level_.options.coarse_iterations : fixed);
+  if (coarse_log_ != nullptr) coarse_log_->push_back(iterations);
   system.CompleteSolution(context, solutions, &sources);
   return solutions;
 }

@@ -30,6 +30,8 @@ struct MultigridLevel {
   std::shared_ptr<const Stencil> coarse;
   std::shared_ptr<const MultigridLevel> next;  // On `coarse`. Null if that is the coarsest.
   CoarsestSolve coarsest;                      // Used where `next` is null.
+  // If not 0, every coarse solve takes this many iterations, and so never waits for the backend.
+  int fixed_coarse_iterations = 0;
 };
 
 // Applications of K in one iteration on the coarsest lattice.
@@ -40,7 +42,9 @@ inline constexpr int kCoarseRestart = 12;
 // Approximates the inverse of the level's ReducedSystem. It is not a fixed linear map.
 class MultigridCycle final : public Operator {
  public:
-  explicit MultigridCycle(const MultigridLevel& level) : level_(level) {}
+  // Each coarse solve's iterations are added to `coarse_log`, if there is one.
+  explicit MultigridCycle(const MultigridLevel& level, std::vector<int>* coarse_log = nullptr)
+      : level_(level), coarse_log_(coarse_log) {}
 
   void Apply(Context& context, const Batch& out, const Batch& in) const override;
 
@@ -50,6 +54,7 @@ class MultigridCycle final : public Operator {
   Batch SolveCoarse(Context& context, const Batch& sources) const;
 
   const MultigridLevel& level_;
+  std::vector<int>* coarse_log_;
 };
 
 }  // namespace quarkd

@@ -210,6 +210,8 @@ class Probe {
   std::shared_ptr<const Stencil> coarse_;
 };
 
+constexpr double kSolved = 1e-10;  // Allowed of whole solves, and of nothing else.
+
 struct Case {
   const char* name;
   double allowed;
@@ -223,7 +225,6 @@ std::vector<Case> Cases() {
   constexpr double kRounded = 1e-6;
   constexpr double kDerived = 1e-5;  // Through a whole setup in single precision.
   constexpr double kHalfRounded = 4e-3;
-  constexpr double kSolved = 1e-10;
   return {
       {"noise, conversion and reordering", 0, &Probe::ReorderAndConvert},
       {"blas, double", kExact, [](Probe& p) { return p.Blas(kDouble); }},
@@ -280,23 +281,39 @@ absl::StatusOr<double> Difference(const Case& check, const std::shared_ptr<Backe
   return std::sqrt(error / size);
 }
 
+SelfTestCheck RunCase(const Case& check, const std::shared_ptr<Backend>& device) {
+  const absl::StatusOr<double> difference = Difference(check, device);
+  SelfTestCheck outcome = {check.name, difference.status(),
+                           difference.value_or(std::numeric_limits<double>::quiet_NaN()),
+                           check.allowed};
+  if (difference.ok() && !(*difference <= check.allowed)) {
+    outcome.status = absl::InternalError(absl::StrCat(check.name, " differs from the host"));
+  }
+  return outcome;
+}
+
 }  // namespace
 
 bool RunSelfTest(const std::shared_ptr<Backend>& device,
                  const std::function<void(const SelfTestCheck&)>& report) {
   bool passed = true;
   for (const Case& check : Cases()) {
-    const absl::StatusOr<double> difference = Difference(check, device);
-    SelfTestCheck outcome = {check.name, difference.status(),
-                             difference.value_or(std::numeric_limits<double>::quiet_NaN()),
-                             check.allowed};
-    if (difference.ok() && !(*difference <= check.allowed)) {
-      outcome.status = absl::InternalError(absl::StrCat(check.name, " differs from the host"));
-    }
+    const SelfTestCheck outcome = RunCase(check, device);
     passed = passed && outcome.status.ok();
     report(outcome);
   }
   return passed;
+}
+
+absl::Status CheckBeforeServing(const std::shared_ptr<Backend>& device) {
+  for (const Case& check : Cases()) {
+    if (check.allowed == kSolved) continue;
+    const absl::Status status = RunCase(check, device).status;
+    if (status.ok()) continue;
+    return absl::FailedPreconditionError(absl::StrCat(device->description(), " fails the check \"",
+                                                      check.name, "\": ", status.message()));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace quarkd

@@ -20,4 +20,7 @@ struct SelfTestCheck {
 bool RunSelfTest(const std::shared_ptr<Backend>& device,
                  const std::function<void(const SelfTestCheck&)>& report);
 
+// The kernels alone, without the solves. The error names the first check that fails.
+absl::Status CheckBeforeServing(const std::shared_ptr<Backend>& device);
+
 }  // namespace quarkd

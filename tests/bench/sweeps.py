@@ -52,7 +52,8 @@ def volumes(file: Path, seed: int) -> None:
                 client.generate_gauge(dims, BETA, seed=seed) if dims else client.load_gauge(file)
             )
             _, cold = solve(gauge, OTHER_FIELD_KAPPA, quarkd.Solver("mg"))
-            seconds, warm = solve(gauge, OTHER_FIELD_KAPPA, quarkd.Solver("mg"))
+            runs = [solve(gauge, OTHER_FIELD_KAPPA, quarkd.Solver("mg")) for _ in range(2)]
+        seconds, warm = min(runs, key=lambda run: run[0])
         assert warm.summary.multigrid is not None
         print(
             f"{'x'.join(map(str, gauge.dims)):13}{cold.summary.setup_seconds:9.1f}"

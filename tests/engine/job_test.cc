@@ -61,6 +61,14 @@ TEST_F(JobTest, AnAutomaticChoiceThatFailsIsTriedAgainWithCg) {
   EXPECT_EQ(Solve(request).columns.at(0).method, Method::kCg);
 }
 
+TEST_F(JobTest, ALostDeviceRefusesWorkWithItsCause) {
+  const auto backend = Backend::Create({BackendKind::kEmulated}).value();
+  backend->Lose("an illegal address");
+  Engine engine(backend);
+  EXPECT_TRUE(HasError(engine.scheduler().Submit(Request(1)).status(), StatusCode::kUnavailable,
+                       "illegal address"));
+}
+
 TEST_F(JobTest, TheCallersIterationCapIsFinal) {
   SolveRequest request = Request(1);
   request.method.reset();
