@@ -1,4 +1,4 @@
-"""Times the solvers across masses and volumes, at the client. Each run has a daemon of its own."""
+"""Times the solvers across masses, volumes or multigrid options, at the client."""
 
 import argparse
 import tempfile
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from math import prod
 from pathlib import Path
 
-from standard_problem import BETA, CSW, DIMS, OTHER_FIELD_KAPPA, STANDARD_FIELD, timed
+from standard_problem import BETA, CSW, DIMS, KAPPA, OTHER_FIELD_KAPPA, STANDARD_FIELD, timed
 
 import quarkd
 
@@ -64,9 +64,34 @@ def volumes(file: Path, seed: int) -> None:
         )
 
 
+def alternatives(file: Path) -> None:
+    step = quarkd.Coarsening
+    plans = {
+        "the defaults": quarkd.Multigrid(),
+        "smoother ca-gcr": quarkd.Multigrid(coarsenings=[step(smoother="ca-gcr")]),
+        "smoother sap": quarkd.Multigrid(coarsenings=[step(smoother="sap")]),
+        "vector_method chebyshev": quarkd.Multigrid(coarsenings=[step(vector_method="chebyshev")]),
+        "vector_method eigenvectors": quarkd.Multigrid(
+            coarsenings=[step(vector_method="eigenvectors")]
+        ),
+        "coarsest_solver ca-gcr": quarkd.Multigrid(coarsest_solver="ca-gcr"),
+        "deflation 0": quarkd.Multigrid(deflation=0),
+        "storage_bits 32": quarkd.Multigrid(storage_bits=32),
+    }
+    print("options                     setup, s  s per column  iterations")
+    with fresh_client() as client:
+        gauge = client.load_gauge(file)
+        solve(gauge, KAPPA, quarkd.Solver("mg", multigrid=quarkd.Multigrid(seed=1)))  # Warms up.
+        for name, plan in plans.items():
+            _, result = solve(gauge, KAPPA, quarkd.Solver("mg", multigrid=plan))
+            job = result.summary
+            times = f"{job.setup_seconds:8.1f}{job.solve_seconds / 12:14.3f}"
+            print(f"{name:28}{times}{iterations(result):12}", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sweep", choices=["masses", "volumes"])
+    parser.add_argument("sweep", choices=["masses", "volumes", "alternatives"])
     parser.add_argument("--seed", type=int, default=2027, help="of the generated fields")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -77,8 +102,10 @@ def main() -> None:
                 client.generate_gauge(DIMS, BETA, seed=1).save(file)
         if options.sweep == "masses":
             masses(file)
-        else:
+        elif options.sweep == "volumes":
             volumes(file, options.seed)
+        else:
+            alternatives(file)
 
 
 if __name__ == "__main__":
