@@ -17,6 +17,9 @@ constexpr Dims kTile = {4, 8, 8, kMaxExtent};
 // About how many bricks a Schwarz block has.
 constexpr Dims kSchwarzBlock = {2, 4, 2, 2};
 
+// Half and single precision have the same lanes, and so share their neighbour tables.
+int TableIndex(Precision precision) { return precision == Precision::kDouble ? 1 : 0; }
+
 Dims BrickGrid(const Dims& dims) {
   Dims grid{};
   for (int mu = 0; mu < 4; ++mu) grid[mu] = CeilDiv(dims[mu], kBrick[mu]);
@@ -89,8 +92,7 @@ Lattice::Lattice(Context& context, const Dims& dims) : layout_(BrickLayout(conte
     halos_[parity].Seal(context);
     blocks_[parity] = SchwarzBlocks(context, dims, parity);
     for (const Precision precision : {Precision::kSingle, Precision::kDouble}) {
-      tables_[parity][precision == Precision::kDouble ? 1 : 0] =
-          GroupNeighbours(context, neighbours, precision);
+      tables_[parity][TableIndex(precision)] = GroupNeighbours(context, neighbours, precision);
     }
   }
 }
@@ -192,7 +194,7 @@ std::vector<std::vector<double>> Lattice::SliceNorms(Context& context, const Bat
 }
 
 NeighbourTable Lattice::Neighbours(int parity, Precision precision) const {
-  const Tables& tables = tables_[parity][precision == Precision::kDouble ? 1 : 0];
+  const Tables& tables = tables_[parity][TableIndex(precision)];
   return {tables.first.data(), tables.second.data(), tables.pattern.data(), tables.patterns.data(),
           slots_per_parity()};
 }

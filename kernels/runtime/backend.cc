@@ -18,6 +18,10 @@ constexpr size_t kPoolSlack = size_t{256} << 20;
 
 size_t BlockSize(size_t bytes) { return RoundUp(std::max<size_t>(bytes, 1), kGranule); }
 
+bool BelongsToArena(const HostArena* arena, size_t bytes) {
+  return arena != nullptr && bytes >= kSmallestArenaBlock;
+}
+
 absl::StatusOr<std::shared_ptr<Backend>> MakeBackend(const BackendOptions& options) {
   if (options.kind == BackendKind::kCpu) return MakeCpuBackend(options);
   if (options.kind == BackendKind::kEmulated) return MakeEmulatedBackend(options);
@@ -53,7 +57,7 @@ std::shared_ptr<std::byte> Backend::Allocate(size_t bytes) {
 
 void Backend::GiveBlock(std::byte* block, size_t bytes) {
   const std::lock_guard lock(pool_mutex_);
-  if (arena() != nullptr && bytes >= kSmallestArenaBlock) {
+  if (BelongsToArena(arena(), bytes)) {
     arena()->Give(block, bytes);
   } else {
     pool_.emplace(bytes, block);
@@ -76,7 +80,7 @@ std::byte* Backend::TakeBlock(size_t bytes) {
   most_in_use_ = std::max(most_in_use_, wanted);
   const size_t pool_limit = std::min(memory_.limit, most_in_use_ + kPoolSlack) - wanted;
   std::byte* block =
-      arena() != nullptr && bytes >= kSmallestArenaBlock
+      BelongsToArena(arena(), bytes)
           ? arena()->Take(bytes, std::max(pool_limit, std::min(wanted / 2, free - bytes)))
           : TakePooledBlock(bytes, pool_limit);
   if (block != nullptr) {

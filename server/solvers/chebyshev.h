@@ -14,7 +14,7 @@ struct SpectralRange {
 // below.
 SpectralRange EstimateSpectrum(Context& context, const Operator& hermitian, const Field& noise);
 
-// At most 1 in size from cut() up, and rising to about 10 at the low end of the range. A higher
+// At most 1 in size from a cut up, and rising to about 10 at the low end of the range. A higher
 // degree puts the cut lower.
 class ChebyshevFilter final : public Operator {
  public:
@@ -22,9 +22,6 @@ class ChebyshevFilter final : public Operator {
   ChebyshevFilter(const Operator& hermitian, SpectralRange range, int degree);
 
   void Apply(Context& context, const Batch& out, const Batch& in) const override;
-
-  int degree() const { return degree_; }
-  double cut() const { return cut_; }
 
  private:
   const Operator* hermitian_;
